@@ -1,0 +1,112 @@
+"""Settings: defaults, then harness.toml, then flags."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from harness.errors import UsageError
+from harness.records import Contract
+from harness.sources import decode_text
+from harness.workspace import Workspace
+
+MAX_SETTINGS_BYTES = 1_000_000
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Price(_Table):
+    """Dollars per million tokens."""
+
+    input: Amount
+    output: Amount
+    cached_input: Amount | None = None
+
+
+class Settings(_Table):
+    # Evaluation
+    device: str = "auto"
+    problem: str | None = None
+    contract: Contract = "strict"
+    timeout: Positive | None = None
+    build_timeout: Positive | None = None
+    backend: str = "local"
+    no_sandbox: bool = False
+    rules: Literal["popcorn"] | None = None
+
+    # Limits
+    hours: Positive | None = None
+    max_candidates: Annotated[int, Field(ge=0)] | None = None
+    budget_usd: Amount | None = None
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    gpu_minutes: Positive | None = None
+    target_us: Positive | None = None
+    resume: bool = False
+
+    # Proposers
+    seed_kernel: list[str] = []
+    agent: Literal["builtin", "codex", "claude", "none"] | None = None
+    agents: Annotated[int, Field(ge=1, le=256)] | None = None
+    no_tune: bool = False
+    no_compose: bool = False
+    random_seed: int = 0
+
+    # Models
+    model: list[str] = []
+    advisor: str | None = None
+    base_url: str | None = None
+    api: Literal["responses", "chat"] | None = None
+    reasoning_effort: str | None = None
+    prices: dict[str, Price] = {}
+
+    @field_validator("model", "seed_kernel", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, value: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", value):
+            raise ValueError("use auto, cuda, cuda:N or cpu")
+        return value
+
+
+def load_settings(workspace: Workspace, flags: Mapping[str, Any] | None = None) -> Settings:
+    """A flag that is None was not given."""
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
+    values = _read_file(workspace) | given
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        path = [str(part) for part in fault["loc"]]
+        name = f"--{path[0].replace('_', '-')}" if path[0] in given else f"{'.'.join(path)} in harness.toml"
+        if fault["type"] == "extra_forbidden":
+            known = Settings.model_fields if len(path) == 1 else Price.model_fields
+            nearest = difflib.get_close_matches(path[-1].lower(), known, n=1, cutoff=0)[0]
+            raise UsageError("unknown_setting", f"Unknown setting {name}. Did you mean {nearest}?") from None
+        why = fault["msg"].removeprefix("Value error, ")
+        raise UsageError("bad_setting", f"{name} cannot be {fault['input']!r:.80}: {why}.") from None
+
+
+def _read_file(workspace: Workspace) -> dict[str, Any]:
+    path = workspace.settings_file
+    try:
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            raise UsageError("bad_setting", f"{path} is larger than {MAX_SETTINGS_BYTES:,} bytes.")
+        return tomllib.loads(decode_text(path.read_bytes(), str(path)))
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise UsageError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError("bad_setting", f"{path} is not valid TOML: {error}.") from None

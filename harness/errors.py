@@ -1,0 +1,29 @@
+"""Errors that reach the user as one message and an exit status, never as a traceback."""
+
+
+class HarnessError(Exception):
+    """The job cannot be done. The message names the cause and the remedy; `code` is for scripts."""
+
+    exit_status = 1
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class UsageError(HarnessError):
+    """A bad argument, setting or file."""
+
+    exit_status = 2
+
+
+class RunOver(Exception):
+    """The run has reached a limit or was told to stop. Proposers let it pass through."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason

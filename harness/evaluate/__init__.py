@@ -1,0 +1,1 @@
+"""Runs candidates, confined, and judges them."""

@@ -1,0 +1,93 @@
+"""What the harness needs from a problem. Only an `Oracle` uses torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from harness.records import DeviceType
+from harness.sources import Source
+
+if TYPE_CHECKING:
+    import torch
+
+Tree = Any  # a tensor, or tuples, lists and dicts of tensors and plain values
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str  # such as "640x512 dense"; unique within its list
+    params: Mapping[str, Any]  # plain JSON, for the oracle
+    least_bytes: int = 0  # that any kernel must move for one call; 0 if unknown
+    least_flops: float = 0.0  # of the usual algorithm, for the roofline; 0 if unknown
+
+
+@dataclass(frozen=True)
+class Seed:
+    name: str  # its file or folder in seed_kernels/
+    idea: str
+    note: str
+    device_types: tuple[DeviceType, ...] = ("cuda", "cpu")
+    architectures: tuple[str, ...] = ()  # such as ("sm_90",); empty for any
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The result of checking some calls."""
+
+    error: str = ""  # for the kernel's author; empty if every call is right
+    call: int = 0  # which call it is about
+    limit_shares: Mapping[str, float] = field(default_factory=dict)  # the worst share of each tolerance
+    excerpt: Tree = None  # a smaller input that holds the fault, such as the one failing matrix
+
+
+class Oracle(Protocol):
+    """Lives in the judge."""
+
+    def generate(self, case: Case, seed: int, device: "torch.device", calls: int = 1) -> list[Tree]:
+        """Different inputs for `calls` calls, determined by `seed` (63 bits)."""
+
+    def output_like(self, data: Tree) -> Tree:
+        """The structure, shapes and dtypes of a right output for this input, as meta tensors."""
+
+    def check(self, inputs: Sequence[Tree], outputs: Sequence[Tree]) -> Finding:
+        """Judges calls of one case. Outputs have the form of `output_like`, and any values."""
+
+
+class Problem(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def locator(self) -> str:
+        """What `load_problem` takes to load it again in another process."""
+
+    @property
+    def checks_version(self) -> int:
+        """Rises when the robustness set does, which asks for verification again."""
+
+    @property
+    def keeps_input(self) -> bool:
+        """Whether a kernel must leave its input unchanged."""
+
+    def digest(self, device_type: DeviceType) -> str:
+        """Changes when the timed cases or the tolerances do, which starts a new ranking."""
+
+    def tests(self, device_type: DeviceType) -> Sequence[Case]: ...
+
+    def benchmarks(self, device_type: DeviceType) -> Sequence[Case]: ...
+
+    def robustness(self, device_type: DeviceType) -> Sequence[Case]: ...
+
+    def reference(self) -> Source:
+        """The baseline of every speedup. A workspace cannot override it."""
+
+    def seeds(self) -> Sequence[Seed]:
+        """The packaged starting points. With none, a search starts from the reference."""
+
+    def support_files(self) -> Mapping[str, str]:
+        """Modules that a candidate may import by their top-level name, such as a folder's task.py."""
+
+    def statement(self) -> tuple[str, Mapping[str, Any]]:
+        """The template in prompts/ that explains the problem to a model, and its variables."""
+
+    def oracle(self) -> Oracle: ...

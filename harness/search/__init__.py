@@ -1,0 +1,1 @@
+"""The research loop, and the method that chooses its work."""

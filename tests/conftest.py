@@ -1,0 +1,34 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+# No test may reach a real account or a default endpoint.
+for name in list(os.environ):
+    if name.startswith(("OPENAI_", "ANTHROPIC_", "CODEX_", "CLAUDE_", "MODAL_", "POPCORN_", "RAY_ADDRESS")):
+        del os.environ[name]
+
+
+def has_gpu():
+    tool = shutil.which("nvidia-smi")
+    return bool(tool) and b"GPU" in subprocess.run([tool, "-L"], capture_output=True).stdout
+
+
+def pytest_addoption(parser):
+    parser.addoption("--external", action="store_true", help="also run tests that need other programs")
+
+
+def pytest_collection_modifyitems(config, items):
+    reasons = {
+        "gpu": None if has_gpu() else "needs a CUDA GPU",
+        "external": None if config.getoption("--external") else "needs other programs: pass --external",
+    }
+    for item in items:
+        for marker, reason in reasons.items():
+            if reason and item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
