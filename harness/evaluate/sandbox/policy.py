@@ -1,0 +1,35 @@
+"""What a confined process may touch and use."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+GIB = 1 << 30
+
+
+def _half_the_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On the whole tree of processes."""
+
+    memory_bytes: int = field(default_factory=_half_the_memory)  # resident: CUDA needs vast address space
+    processes: int = 256
+    file_bytes: int = 2 * GIB
+    scratch_bytes: int = 4 * GIB
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The system, the Python environment and the CUDA toolkit are readable without being named."""
+
+    scratch: str  # an existing folder: writable, and the working, home and temporary folder
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()  # more folders like scratch, counted in its size
+    hidden: tuple[str, ...] = ()  # unreadable, but for what `read`, `write` or Python needs inside them
+    devices: tuple[str, ...] = ()  # beyond /dev/null and its like; see gpu_devices()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+    confine: bool = True  # False keeps only the limits, the clean environment and the clean-up
