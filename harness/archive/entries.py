@@ -1,0 +1,65 @@
+"""Events as they are stored and exported: one line of JSON each."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from harness.codec import from_json, to_json
+from harness.errors import HarnessError
+from harness.events import EVENT_KINDS, Attempt, Event, Measurement, Promotion
+
+FORMAT = 1
+MAX_EVENT_BYTES = 4_000_000
+LATEST_TIME = 2.0**35  # in the year 3058: git, datetime and JavaScript can all show it
+
+SOURCE_ID = re.compile(r"[0-9a-f]{16}")
+_EVENT_ID = re.compile(r"[0-9a-z][0-9a-z_-]{0,63}")  # it becomes part of a ref's name
+
+
+@dataclass(frozen=True)
+class Entry:
+    line: str  # with the fields that this release does not know
+    event: Event  # a plain Event if this release does not know its kind
+
+
+def newer_format(what: object, version: object) -> HarnessError:
+    return HarnessError(
+        "newer_format",
+        f"{what} has archive format {version!s:.20}, and this release reads format {FORMAT}. "
+        "Upgrade kernel-harness.",
+    )
+
+
+def dumps(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def encode(event: Event) -> Entry:
+    """The entry holds the event as any later reader will see it."""
+    return from_data({"kind": event.kind, **to_json(event)})
+
+
+def from_data(data: Any) -> Entry:
+    """Raises ValueError for what the archive could not hold."""
+    line = dumps(data)
+    if len(line) > MAX_EVENT_BYTES:
+        raise ValueError(f"an event is larger than {MAX_EVENT_BYTES:,} bytes")
+    if not (isinstance(data, dict) and isinstance(data.get("kind"), str) and {"id", "time"} <= data.keys()):
+        raise ValueError("an event has no kind, id or time")
+    event = _event(data)
+    if not _EVENT_ID.fullmatch(event.id):
+        raise ValueError(f"{event.id!r:.80} is not an event's id")
+    if not 0 <= event.time <= LATEST_TIME:
+        raise ValueError(f"event {event.id} has an impossible time")
+    if isinstance(event, Attempt | Measurement | Promotion) and not SOURCE_ID.fullmatch(event.source):
+        raise ValueError(f"{event.source!r:.80} is not a candidate's id")
+    return Entry(line, event)
+
+
+def decode(line: str) -> Event:
+    return _event(json.loads(line))
+
+
+def _event(data: dict[str, Any]) -> Event:
+    return from_json(EVENT_KINDS.get(data["kind"], Event), data)
