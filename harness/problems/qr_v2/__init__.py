@@ -1,0 +1,62 @@
+"""Batched QR factorisation of square FP32 matrices, in the compact form of torch.geqrf."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.problems.protocol import Case, Oracle, Seed
+from harness.problems.qr_v2 import cases
+from harness.records import DeviceType
+from harness.sources import Source
+from harness.workspace import packaged
+
+SEEDS = (
+    Seed("reference.py", "reference", "torch.geqrf, the baseline of every speedup."),
+    Seed("blocked_torch.py", "blocked-torch", "Blocked Householder with WY updates, in plain PyTorch."),
+    Seed(
+        "blocked_triton.py",
+        "blocked-triton",
+        "Blocked Householder with Triton kernels for the panel and the update.",
+        device_types=("cuda",),
+    ),
+)
+
+
+class QrProblem:
+    name = "qr_v2"
+    locator = "qr_v2"
+    checks_version = 1
+    keeps_input = True
+
+    def digest(self, device_type: DeviceType) -> str:
+        timed = [case.params for case in self.benchmarks(device_type)]
+        text = json.dumps([timed, cases.RESIDUAL_FACTOR, cases.ORTHOGONALITY_FACTOR], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+    def tests(self, device_type: DeviceType) -> Sequence[Case]:
+        return cases.tests(device_type)
+
+    def benchmarks(self, device_type: DeviceType) -> Sequence[Case]:
+        return cases.benchmarks(device_type)
+
+    def robustness(self, device_type: DeviceType) -> Sequence[Case]:
+        return cases.robustness(device_type)
+
+    def reference(self) -> Source:
+        # Installers may link packaged files to their cache, which Source.read would refuse.
+        return Source.read((packaged("seed_kernels") / "reference.py").resolve())
+
+    def seeds(self) -> Sequence[Seed]:
+        return SEEDS
+
+    def support_files(self) -> Mapping[str, str]:
+        return {}
+
+    def statement(self) -> tuple[str, Mapping[str, Any]]:
+        return "problems/qr_v2.md", {}
+
+    def oracle(self) -> Oracle:
+        from harness.problems.qr_v2.oracle import QrOracle
+
+        return QrOracle()

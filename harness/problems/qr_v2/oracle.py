@@ -1,0 +1,130 @@
+"""Makes the inputs of a case, and judges a kernel's outputs."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from harness.problems.protocol import Case, Finding
+from harness.problems.qr_v2 import gallery, kinds
+from harness.problems.qr_v2.cases import EPS, ORTHOGONALITY_FACTOR, RESIDUAL_FACTOR
+from harness.problems.qr_v2.draws import Draws
+from harness.problems.qr_v2.residuals import contest_shares, fast_shares, margin, norm
+
+_LIMITS = ("residual", "orthogonality")
+_LARGEST_SHARE = 1e30  # JSON has no infinity
+_SETTLED_AT_ONCE = 2**22  # elements
+_LARGEST_BATCHED_GEQRF = 256  # up to this n, torch.geqrf on a GPU picks its algorithm by the batch size
+
+
+class QrOracle:
+    def __init__(self) -> None:
+        self._families = WeakIdKeyDictionary()  # of each matrix of a live input, only for messages
+
+    def generate(self, case: Case, seed: int, device: torch.device, calls: int = 1) -> list[Tensor]:
+        params, draws = case.params, Draws(seed, device)
+        batch, n, kind = params["batch"], params["n"], params["kind"]
+        if kind == "gallery":
+            part, parts, rescaled = params["part"], params["parts"], params["rescaled"]
+            names = [name for _ in range(calls) for name in gallery.selection(draws, batch, part, parts)]
+            a = _assemble(names, n, device, lambda count, f: gallery.matrices(draws, count, n, f, rescaled))
+        elif kind == "mixed":
+            names = [name for _ in range(calls) for name in kinds.mixture(draws.host, batch)]
+            a = _assemble(
+                names, n, device, lambda count, k: kinds.matrices(draws, count, n, k, params["cond"])
+            )
+        else:
+            names = [kind] * (calls * batch)
+            a = kinds.matrices(draws, calls * batch, n, kind, params["cond"])
+        if "odd" in params:
+            for call in range(calls):
+                place = {"first": 0, "last": batch - 1, "anywhere": draws.host.randrange(batch)}[params["at"]]
+                names[call * batch + place] = params["odd"]
+                a[call * batch + place] = gallery.matrices(draws, 1, n, params["odd"])[0]
+        inputs = list(a.split(batch))
+        for call, data in enumerate(inputs):
+            self._families[data] = names[call * batch : (call + 1) * batch]
+        return inputs
+
+    def output_like(self, data: Tensor) -> tuple[Tensor, Tensor]:
+        h, tau = (torch.empty(data.shape[:rank], dtype=torch.float32, device="meta") for rank in (3, 2))
+        return h, tau
+
+    def check(self, inputs: Sequence[Tensor], outputs: Sequence[Sequence[Tensor]]) -> Finding:
+        a, h, tau = (_join(tensors) for tensors in (inputs, *zip(*outputs, strict=True)))
+        batch, n, _ = inputs[0].shape
+        shares = fast_shares(a, h, tau).cpu()
+
+        # Whatever is not clearly right is settled the contest's way, worst first.
+        worst = shares.amax(dim=1).nan_to_num(torch.inf)
+        doubtful = worst.argsort(descending=True, stable=True)[: int((worst > 1 - margin(n)).sum())]
+        for group in doubtful.split(max(1, _SETTLED_AT_ONCE // n**2)) if len(doubtful) else ():
+            shares[group] = contest_shares(a[group], h[group], tau[group]).cpu()
+            failed = group[shares[group].amax(dim=1) > 1]
+            if not len(failed):
+                continue
+            excused = _geqrf_fails(a, failed, batch)
+            shares[failed[excused]] = 0
+            if not excused.all():
+                index = int(failed[~excused][0])
+                call, matrix = divmod(index, batch)
+                family = (
+                    f" ({self._families[inputs[call]][matrix]})" if inputs[call] in self._families else ""
+                )
+                fault = _describe(a[index], h[index], tau[index], shares[index])
+                excerpt = a[index : index + 1].clone()
+                return Finding(f"Matrix {matrix} of {batch}{family}: {fault}", call, _worst(shares), excerpt)
+        return Finding(limit_shares=_worst(shares))
+
+
+def _assemble(names: list[str], n: int, device: torch.device, make: Callable[[int, str], Tensor]) -> Tensor:
+    """A batch whose matrix i is of the sort names[i], with one call of `make` for each sort."""
+    places = defaultdict(list)
+    for place, name in enumerate(names):
+        places[name].append(place)
+    order = torch.tensor([place for group in places.values() for place in group], device=device)
+    a = torch.empty((len(names), n, n), device=device)
+    for name, indices in zip(places, order.split([len(group) for group in places.values()]), strict=True):
+        a[indices] = make(len(indices), name)
+    return a
+
+
+def _join(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.cat(tuple(tensors))
+
+
+def _geqrf_fails(a: Tensor, chosen: Tensor, batch: int) -> Tensor:
+    """Whether torch.geqrf, given the same call, misses a limit on each chosen matrix too."""
+    if a.shape[-1] <= _LARGEST_BATCHED_GEQRF:
+        calls, position = (chosen // batch).unique(return_inverse=True)
+        factors = [torch.geqrf(a[call * batch : (call + 1) * batch]) for call in calls.tolist()]
+        h, tau = (torch.cat(parts)[position * batch + chosen % batch] for parts in zip(*factors, strict=True))
+    else:
+        h, tau = torch.geqrf(a[chosen])
+    return contest_shares(a[chosen], h, tau).amax(dim=1).cpu() > 1
+
+
+def _worst(shares: Tensor) -> dict[str, float]:
+    largest = shares.nan_to_num(_LARGEST_SHARE).amax(dim=0).clamp(max=_LARGEST_SHARE)
+    return dict(zip(_LIMITS, largest.tolist(), strict=True))
+
+
+def _describe(a: Tensor, h: Tensor, tau: Tensor, shares: Tensor) -> str:
+    n = len(a)
+    lengths = torch.linalg.vector_norm(a.double(), dim=0)
+    about = f"Its columns have 2-norms from {lengths.min():.2g} to {lengths.max():.2g}."
+    for name, finite in (("H", h.isfinite().all(dim=0)), ("tau", tau.isfinite())):
+        if not finite.all():
+            return f"{name} holds NaN or infinity, first in column {int((~finite).nonzero()[0])}. {about}"
+    limits = (RESIDUAL_FACTOR * n * EPS * float(norm(a[None].double())), ORTHOGONALITY_FACTOR * n * EPS)
+    faults = []
+    for name, limit, share in zip(("‖R − QᵀA‖₁", "‖QᵀQ − I‖₁"), limits, shares.tolist(), strict=True):
+        if limit == 0 and share > 1:
+            faults.append("A is zero, so R must be exactly zero")
+        elif share == torch.inf:
+            faults.append(f"{name} overflows, so H and tau are not reflectors")
+        elif share > 1:
+            faults.append(f"{name} is {share * limit:.3g}, {share:.4g} times its limit of {limit:.3g}")
+    return f"{'; '.join(faults)}. {about}"

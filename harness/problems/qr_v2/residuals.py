@@ -1,0 +1,93 @@
+"""How far (H, tau) is from a QR factorisation of A, in FP64, for each matrix of a batch."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from harness.problems.qr_v2.cases import EPS, ORTHOGONALITY_FACTOR, RESIDUAL_FACTOR
+
+# Elements per slice of a batch: about 3 GB of FP64 temporaries on a GPU, and within the caches on a CPU.
+_SLICE = {"cuda": 2**26, "cpu": 2**17}
+
+
+def fast_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
+    """Batch × 2: each residual over its limit, with Q formed in FP64 by batched products.
+
+    Outputs that are not finite, or whose reflectors are too far from orthogonal to multiply safely in
+    blocks, get NaN. Nothing here waits for the device.
+    """
+    size = max(1, _SLICE[a.device.type] // a.shape[-1] ** 2)
+    results = []
+    for a_slice, h_slice, tau_slice in zip(a.split(size), h.split(size), tau.split(size), strict=True):
+        q, safe = _form_q(h_slice, tau_slice)
+        results.append(torch.where(safe[:, None], _shares(a_slice, h_slice, q), math.nan))
+    return torch.cat(results)
+
+
+def contest_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
+    """The same with Q formed in FP32, as the contest does. Slow, and infinite where anything overflows."""
+    finite = h.isfinite().all(dim=(1, 2)) & tau.isfinite().all(dim=1)
+    q = torch.linalg.householder_product(h.nan_to_num(0, 0, 0), tau.nan_to_num(0, 0, 0))
+    shares = _shares(a, h, q.double())
+    return torch.where(finite[:, None] & ~shares.isnan(), shares, math.inf)
+
+
+def margin(n: int) -> float:
+    """A generous bound on how much of a limit forming Q in FP32 can add or remove."""
+    return min(0.5, 1 / math.sqrt(n))
+
+
+def norm(x: Tensor) -> Tensor:
+    """The matrix 1-norm. It may overwrite `x`."""
+    # On a GPU the fused reduction saves a pass over memory. On a CPU it is not vectorised.
+    sums: Tensor = torch.linalg.vector_norm(x, 1, dim=1) if x.is_cuda else x.abs_().sum(dim=1)
+    return sums.amax(dim=1)
+
+
+def _shares(a: Tensor, h: Tensor, q: Tensor) -> Tensor:
+    unit = a.shape[-1] * EPS
+    a = a.double()
+    residual = norm(h.triu().double().baddbmm_(q.mT, a, alpha=-1))
+    residual = torch.where(residual == 0, 0, residual / norm(a))  # a zero matrix allows no error at all
+    gram = q.mT @ q
+    gram.diagonal(dim1=1, dim2=2).sub_(1)
+    return torch.stack((residual / (RESIDUAL_FACTOR * unit), norm(gram) / (ORTHOGONALITY_FACTOR * unit)), 1)
+
+
+def _block_width(n: int, on_gpu: bool) -> int:
+    widest = (64 if n <= 512 else 128 if n <= 1024 else 256) if on_gpu else (16 if n <= 64 else 32)
+    return math.ceil(n / math.ceil(n / widest))
+
+
+def _form_q(h: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
+    """The product of the reflectors, a block I − V T Vᵀ at a time, and whether it can be trusted."""
+    batch, n = tau.shape
+    width = _block_width(n, h.is_cuda)
+    blocks = math.ceil(n / width)
+
+    # One reflector a row, padded with identities, so that all blocks' T come from one product and one solve.
+    rows = h.new_empty((batch, blocks * width, n), dtype=torch.float64)
+    rows[:, :n] = h.mT
+    rows.triu_(1).diagonal(dim1=1, dim2=2).fill_(1)
+    vt = rows.view(batch, blocks, width, n)
+    scale = torch.nn.functional.pad(tau.double(), (0, blocks * width - n)).view(batch, blocks, width)
+
+    # T = (I + diag(tau) · striu(VᵀV))⁻¹ · diag(tau), a form that never divides by tau.
+    gram = vt @ vt.mT
+    t = torch.linalg.solve_triangular(
+        scale[..., None] * gram, torch.diag_embed(scale), upper=True, unitriangular=True
+    )
+    stretch = scale * gram.diagonal(dim1=2, dim2=3)  # 2 for a reflection, 0 for the identity
+    safe = ((stretch * (stretch - 2)).abs() < 0.5).all(dim=(1, 2))
+
+    q = torch.eye(n, dtype=torch.float64, device=h.device).repeat(batch, 1, 1)
+    for block in reversed(range(blocks)):
+        start = block * width
+        panel, corner = vt[:, block, :, start:], q[:, start:, start:]
+        weights = t[:, block] @ (panel @ corner)
+        if h.is_cuda:
+            corner.baddbmm_(panel.mT, weights, alpha=-1)
+        else:  # there, baddbmm_ into a view goes matrix by matrix
+            corner.sub_(panel.mT @ weights)
+    return q, safe
