@@ -33,13 +33,16 @@ class History:
         self._rankings: dict[str, Ranking] = {}
         self._checks_version: dict[str, int] = defaultdict(int)
         self._records: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._arrivals: list[Event] = []
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
         changed: set[tuple[str, str]] = set()
+        arrived = []
         for event in events:
             if event.id in self._by_id:
                 continue
+            arrived.append(event)
             self._by_id[event.id] = event
             bisect.insort(self._by_kind[type(event)], event, key=_order)
             if isinstance(event, Attempt | Measurement):
@@ -48,6 +51,11 @@ class History:
         for ranking, source in changed:
             if (record := self._build_record(ranking, source)) is not None:
                 self._records[ranking][source] = record
+        self._arrivals += arrived  # last, so that whoever sees an event also sees its record
+
+    def arrivals(self, start: int) -> Sequence[Event]:
+        """The events after the first `start`, in the order of their arrival. For caches that catch up."""
+        return self._arrivals[start:]
 
     def _index(self, event: Attempt | Measurement) -> list[tuple[str, str]]:
         """Files the event, and returns the records that it changes as (ranking, source)."""
