@@ -1,0 +1,69 @@
+"""The ideas of one ranking, each with its evidence and its next decision."""
+
+import math
+
+from harness.history import History
+from harness.proposing import Idea
+from harness.search.beam import Beam, Standing, behind, count, is_spent, listed, rank_ideas
+from harness.search.ledger import COMPOSITION, REFERENCE, Family, open_ledger
+
+
+def list_ideas(history: History, ranking: str) -> list[Idea]:
+    """The beam first, led by the fastest idea; then those that wait; then the retired, latest first."""
+    with open_ledger(history, ranking) as ledger:
+        beam = rank_ideas(ledger)
+        others = [family for name, family in sorted(ledger.families.items()) if name not in ledger.workable]
+    retired = [(family, end) for family in others if (end := family.retirement)]
+    retired.sort(key=lambda pair: -pair[1].time)
+    return [
+        *(_idea(s.family, *_next_decision(s, beam), s) for s in beam.members),
+        *(_idea(s.family, "waiting", "It waits for a place in the beam.", s) for s in beam.waiting),
+        *(_idea(family, "waiting", _why_it_rests(family)) for family in others if not family.retirement),
+        *(_idea(family, "retired", end.text or f"Retired by the {end.by}.") for family, end in retired),
+    ]
+
+
+def _idea(family: Family, state: str, reason: str, standing: Standing | None = None) -> Idea:
+    best = standing.best if standing else family.progress.best
+    return Idea(
+        name=family.name,
+        hypothesis=family.hypothesis or (best.note if best else ""),
+        state=state,
+        reason=reason,
+        pinned=family.pinned,
+        attempts=family.progress.attempts,
+        allowance=math.ceil(family.progress.allowance) if standing else 0,
+        best=best.id if best else "",
+        score_us=best.score_us if best else None,
+        cases=family.cases,
+        wins=standing.wins if standing and best and best.verified else (),
+    )
+
+
+def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
+    family, progress = standing.family, standing.family.progress
+    if family.request or not progress.attempts:
+        return "new", "It is next in line."
+    if standing is beam.leading:
+        dry = f", with no gain in its last {count(progress.dry, 'assignment')}" if progress.dry else ""
+        return "active", f"It is the fastest idea{dry}."
+    if standing.on_trial:
+        return "trial", f"It is compared only with itself for {count(progress.allowance, 'more assignment')}."
+    if family.pinned:
+        return "active", "It is pinned, so it stays whatever it scores."
+    if standing.wins:
+        return "active", f"It stays while it is the fastest on {listed(standing.wins)}."
+    place = f"It is {behind(standing.gap)} the leading idea"
+    if is_spent(standing, beam):
+        return "active", f"{place} and has stopped gaining, so it ends when another needs its place."
+    return "active", f"{place}, and stays while it may catch up."
+
+
+def _why_it_rests(family: Family) -> str:
+    if family.name == REFERENCE:
+        return "It is the baseline: a library call, with nothing in it to polish."
+    if family.name == COMPOSITION:
+        return "It joins other ideas' kernels, and gains when they do."
+    if family.progress.failure:
+        return "None of its kernels worked, which is no evidence against it. Revive it to try again."
+    return "It has no measured kernel on this device. Revive it to have it tried."
