@@ -128,6 +128,14 @@ class Spend(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DeviceUse(Event):
+    """Time on the device that no measurement accounts for, such as a profile."""
+
+    kind = "device_use"
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class RunMark(Event):
     """A search starts, resumes, shows that it is alive, or ends."""
 

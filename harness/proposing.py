@@ -100,8 +100,9 @@ class Desk(Protocol):
 class Unavailable(Exception):
     """The proposer cannot work for a while, as when a usage window is spent. The others go on."""
 
-    def __init__(self, reason: str, seconds: float) -> None:
+    def __init__(self, reason: str, seconds: float, planned: bool = False) -> None:
         super().__init__(reason)
+        self.planned = planned  # a usage window, unlike an outage, does not count as a stalled run
         self.reason = reason
         self.seconds = seconds
 
