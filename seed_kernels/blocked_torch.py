@@ -55,7 +55,7 @@ def factor_by_columns(panel: Tensor) -> tuple[Tensor, Tensor]:
         alpha = x[..., :1]
         # The sign opposite to alpha's keeps alpha - beta from cancelling.
         beta = -torch.linalg.vector_norm(x, dim=2, keepdim=True).copysign(alpha)
-        is_zero = beta == 0
+        is_zero = beta.abs() < 1e-100  # zero in FP32, and its square may be losing bits
         pivot = (alpha - beta).masked_fill_(is_zero, 1)
         tau = (-pivot / beta).masked_fill_(is_zero, 0)
         x /= pivot
