@@ -65,6 +65,8 @@ class Settings(_Table):
     base_url: str | None = None
     api: Literal["responses", "chat"] | None = None
     reasoning_effort: str | None = None
+    model_timeout: Positive = 1800.0  # seconds for one reply: a reasoning model is silent while it thinks
+    max_turns: Annotated[int, Field(ge=1)] = 40  # model calls in one assignment
     prices: dict[str, Price] = {}
 
     @field_validator("model", "seed_kernel", mode="before")
