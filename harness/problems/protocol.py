@@ -28,6 +28,7 @@ class Seed:
     note: str
     device_types: tuple[DeviceType, ...] = ("cuda", "cpu")
     architectures: tuple[str, ...] = ()  # such as ("sm_90",); empty for any
+    source: Source | None = None  # of a seed that comes with its problem, and is not in seed_kernels/
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,9 @@ class Problem(Protocol):
     def benchmarks(self, device_type: DeviceType) -> Sequence[Case]: ...
 
     def robustness(self, device_type: DeviceType) -> Sequence[Case]: ...
+
+    def notices(self, device_type: DeviceType) -> Sequence[str]:
+        """What the user should know before trusting a score, such as cases that were left out."""
 
     def reference(self) -> Source:
         """The baseline of every speedup. A workspace cannot override it."""

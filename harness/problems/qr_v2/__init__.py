@@ -43,6 +43,9 @@ class QrProblem:
     def robustness(self, device_type: DeviceType) -> Sequence[Case]:
         return cases.robustness(device_type)
 
+    def notices(self, device_type: DeviceType) -> Sequence[str]:
+        return ()
+
     def reference(self) -> Source:
         # Installers may link packaged files to their cache, which Source.read would refuse.
         return Source.read((packaged("seed_kernels") / "reference.py").resolve())
