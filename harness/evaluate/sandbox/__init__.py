@@ -1,5 +1,22 @@
-"""Runs a Python callable in a confined fork of this process."""
+"""Runs a Python callable in a confined fork of this process. docs/sandbox.md says what that stops."""
 
+from harness.evaluate.sandbox.child import Child, Exit, SandboxError
+from harness.evaluate.sandbox.detect import spawn
+from harness.evaluate.sandbox.environment import clean_environment
 from harness.evaluate.sandbox.policy import Limits, Policy
+from harness.evaluate.sandbox.probing import Layer, probe, require
+from harness.evaluate.sandbox.view import gpu_devices
 
-__all__ = ["Limits", "Policy"]
+__all__ = [
+    "Child",
+    "Exit",
+    "Layer",
+    "Limits",
+    "Policy",
+    "SandboxError",
+    "clean_environment",
+    "gpu_devices",
+    "probe",
+    "require",
+    "spawn",
+]

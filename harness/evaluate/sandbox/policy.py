@@ -33,3 +33,25 @@ class Policy:
     environment: Mapping[str, str] = field(default_factory=dict)
     limits: Limits = field(default_factory=Limits)
     confine: bool = True  # False keeps only the limits, the clean environment and the clean-up
+
+
+@dataclass(frozen=True)
+class Layers:
+    """The kernel's facilities that a child is put under. Failing to apply one is an error."""
+
+    namespaces: tuple[str, ...] = ()  # of user, network, ipc, pid and mount; the last two go together
+    landlock: int = 0  # the ABI version; 0 for none
+    seccomp: bool = False
+
+    @property
+    def sufficient(self) -> bool:
+        """Landlock needs seccomp beside it: alone it stops neither chmod nor UDP."""
+        return {"mount", "network"} <= set(self.namespaces) or (self.landlock > 0 and self.seccomp)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (
+            *(f"{name} namespace" for name in self.namespaces),
+            *(["landlock"] if self.landlock else []),
+            *(["seccomp"] if self.seccomp else []),
+        )
