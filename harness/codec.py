@@ -6,6 +6,8 @@ types, since the data may come from an imported archive, and skips keys that it 
 
 import dataclasses
 import math
+import re
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping
@@ -15,10 +17,16 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 Decoder = Callable[[Any], Any]
 
+_LARGEST = sys.float_info.max
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
+
 
 def to_json(value: Any) -> Any:
-    if value is None or isinstance(value, str | int | float):
+    """JSON has no infinity or NaN. Both become the largest float, which is beyond any limit."""
+    if value is None or isinstance(value, str | int):
         return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else -_LARGEST if value < 0 else _LARGEST
     if dataclasses.is_dataclass(value):
         return {field.name: to_json(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
@@ -48,6 +56,21 @@ def _number(data: Any) -> float:
     raise ValueError(f"expected a finite number, found {data!r:.60}")
 
 
+def _integer(data: Any) -> int:
+    if type(data) is int and abs(data) < 2**64:
+        return data
+    raise ValueError(f"expected an integer of at most 64 bits, found {data!r:.60}")
+
+
+def _text(data: Any) -> str:
+    """Half a surrogate pair is valid JSON, but cannot be printed or saved. Names that recur are shared."""
+    if type(data) is not str:
+        raise ValueError(f"expected str, found {data!r:.60}")
+    if not data.isascii():
+        return _SURROGATE.sub("\ufffd", data)
+    return sys.intern(data) if len(data) < 64 else data
+
+
 _as_list, _as_dict = _expect(list), _expect(dict)
 
 
@@ -58,10 +81,12 @@ def _decoder(kind: Any) -> Decoder:
         return lambda data: data
     if kind is float:
         return _number
-    if kind in (str, int, bool):
-        return _expect(kind)
-    if origin is typing.Literal:  # any text passes: later releases may add values
-        return _expect(str)
+    if kind is int:
+        return _integer
+    if kind is bool:
+        return _expect(bool)
+    if kind is str or origin is typing.Literal:  # any text passes: later releases may add values
+        return _text
     if origin in (types.UnionType, typing.Union):
         (present,) = (_decoder(argument) for argument in arguments if argument is not types.NoneType)
         return lambda data: None if data is None else present(data)
@@ -70,7 +95,7 @@ def _decoder(kind: Any) -> Decoder:
         return lambda data: tuple(map(item, _as_list(data)))
     if origin in (dict, Mapping):
         value = _decoder(arguments[1])
-        return lambda data: {key: value(entry) for key, entry in _as_dict(data).items()}
+        return lambda data: {_text(key): value(entry) for key, entry in _as_dict(data).items()}
     return _dataclass_decoder(kind)
 
 

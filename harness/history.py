@@ -1,9 +1,14 @@
 """Views over a set of events. The same events give the same views, in whatever order they came."""
 
 import bisect
+import gc
+import math
+import threading
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from harness.errors import UsageError
 from harness.events import Attempt, Comparison, Event, Measurement
@@ -15,88 +20,203 @@ E = TypeVar("E", bound=Event)
 # One wrong output or one broken rule outweighs any number of passes.
 _FINAL = ("wrong", "rejected")
 _PLACE = {"ok": 0, "partial": 1, "pending": 2, "inconclusive": 3}
+_RECORD_KINDS = (Attempt, Measurement, Comparison)
+_order = attrgetter("time", "id")
 
 
-def _order(event: Event) -> tuple[float, str]:
-    return event.time, event.id
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """Building many records takes twice as long if the cycle collector keeps looking at them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+class _Board:
+    """What one ranking holds. Its records are built when they are asked for."""
+
+    def __init__(self) -> None:
+        self.members: set[str] = set()  # sources that were attempted or measured in it
+        self.measurements: dict[str, list[Measurement]] = {}
+        self.comparisons: list[Comparison] = []
+        self.baseline: Measurement | None = None
+        self.checks_version = 0
+        self.stale: set[str] = set()
+        self.records: dict[str, Record] = {}
+        self.verified: dict[str, Record] = {}
+        self.ordered: list[Record] = []
+        self.leader: Record | None = None
+        self.leader_is_stale = False
+
+    def add_measurement(self, measurement: Measurement) -> None:
+        _insert(self.measurements.setdefault(measurement.source, []), measurement)
+        if measurement.verdict.checks_version > self.checks_version:
+            self.checks_version = measurement.verdict.checks_version
+            self.stale |= self.members
+        is_baseline = measurement.is_reference and measurement.verdict.status == "ok"
+        if is_baseline and (self.baseline is None or _order(measurement) > _order(self.baseline)):
+            self.baseline = measurement
+            self.stale |= self.members
+
+    def update(self, records: list[Record]) -> None:
+        one_by_one = len(records) * 20 < len(self.ordered)
+        for record in records:
+            old = self.records.get(record.id)
+            if one_by_one:
+                if old is not None:
+                    del self.ordered[bisect.bisect_left(self.ordered, _place(old), key=_place)]
+                bisect.insort(self.ordered, record, key=_place)
+            self.records[record.id] = record
+            if self.verified.pop(record.id, None) or record.verified:
+                self.leader_is_stale = True
+            if record.verified:
+                self.verified[record.id] = record
+        if not one_by_one:
+            self.ordered = sorted(self.records.values(), key=_place)
+
+    def find_leader(self) -> Record | None:
+        lost: set[str] = set()
+        holder = None
+        for comparison in self.comparisons:
+            if comparison.challenger in self.verified and comparison.incumbent in self.verified:
+                if comparison.gain:
+                    lost.discard(comparison.challenger)
+                lost.add(comparison.incumbent if comparison.gain else comparison.challenger)
+                holder = self.verified[comparison.challenger if comparison.gain else comparison.incumbent]
+        standing = (record for id, record in self.verified.items() if id not in lost)
+        return min(standing, key=attrgetter("score_us", "id"), default=holder)
 
 
 class History:
     """Grows by `add`. Readers in other threads need no lock: what they are handed is never changed."""
 
     def __init__(self, events: Iterable[Event] = ()) -> None:
+        self._lock = threading.RLock()
         self._by_id: dict[str, Event] = {}
         self._by_kind: dict[type[Event], list[Event]] = defaultdict(list)
+        self._arrivals: list[Event] = []
+        self._unordered_from: int | None = None
+        self._snapshots: dict[type[Event], tuple[Any, ...]] = {}
+        self._loaders: dict[type[Event], list[Callable[[], Iterable[Event]]]] = defaultdict(list)
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
-        self._measurements: dict[tuple[str, str], list[Measurement]] = defaultdict(list)
-        self._baselines: dict[str, list[Measurement]] = defaultdict(list)
+        self._orphans: dict[str, list[str]] = defaultdict(list)  # sources, by a parent that is yet to come
         self._rankings: dict[str, Ranking] = {}
-        self._checks_version: dict[str, int] = defaultdict(int)
-        self._records: dict[str, dict[str, Record]] = defaultdict(dict)
+        self._boards: dict[str, _Board] = defaultdict(_Board)
         self._arrivals: list[Event] = []
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
-        changed: set[tuple[str, str]] = set()
-        arrived = []
-        for event in events:
-            if event.id in self._by_id:
-                continue
-            arrived.append(event)
-            self._by_id[event.id] = event
-            bisect.insort(self._by_kind[type(event)], event, key=_order)
-            if isinstance(event, Attempt | Measurement):
-                self._rankings.setdefault(event.ranking.name, event.ranking)
-                changed.update(self._index(event))
-        for ranking, source in changed:
-            if (record := self._build_record(ranking, source)) is not None:
-                self._records[ranking][source] = record
-        self._arrivals += arrived  # last, so that whoever sees an event also sees its record
+        with self._lock:
+            for event in events:
+                if event.id not in self._by_id:
+                    self._by_id[event.id] = event
+                    self._arrivals.append(event)
+                    self._arrivals.append(event)
+                    _insert(self._by_kind[type(event)], event)
+                    self._snapshots.pop(type(event), None)
+                    if isinstance(event, _RECORD_KINDS):
+                        self._file(event)
+
+    def add_later(self, kind: type[Event], load: Callable[[], Iterable[Event]]) -> None:
+        """Like `add`, for events of one kind that are not loaded until a view needs them."""
+        with self._lock:
+            if self._unordered_from is None:
+                self._unordered_from = len(self._arrivals)
+            if kind in _RECORD_KINDS:
+                self.add(load())
+            else:
+                self._loaders[kind].append(load)
 
     def arrivals(self, start: int) -> Sequence[Event]:
         """The events after the first `start`, in the order of their arrival. For caches that catch up."""
-        return self._arrivals[start:]
+        with self._lock:
+            self._load(Event)
+            if (
+                first := self._unordered_from
+            ) is not None:  # they came kind by kind; time is nearer the truth
+                self._arrivals[first:] = sorted(self._arrivals[first:], key=_order)
+                self._unordered_from = None
+            return self._arrivals[start:]
 
-    def _index(self, event: Attempt | Measurement) -> list[tuple[str, str]]:
-        """Files the event, and returns the records that it changes as (ranking, source)."""
-        if isinstance(event, Attempt):
-            bisect.insort(self._attempts[event.source], event, key=_order)
-            return [(ranking, event.source) for ranking in self._rankings]
-        ranking = event.ranking.name
-        bisect.insort(self._measurements[ranking, event.source], event, key=_order)
-        changes_all = event.verdict.checks_version > self._checks_version[ranking]
-        if changes_all:
-            self._checks_version[ranking] = event.verdict.checks_version
-        if event.is_reference and event.verdict.status == "ok":
-            bisect.insort(self._baselines[ranking], event, key=_order)
-            changes_all = True
-        return [
-            (ranking, source) for source in [event.source, *(self._records[ranking] if changes_all else ())]
-        ]
+    def _load(self, kind: type[Event]) -> None:
+        for waiting in [waiting for waiting in self._loaders if issubclass(waiting, kind)]:
+            with collection_paused():
+                for load in self._loaders[waiting]:
+                    self.add(load())
+            del self._loaders[waiting]
+
+    def _file(self, event: Attempt | Measurement | Comparison) -> None:
+        name = event.ranking.name
+        board = self._boards[name]
+        if isinstance(event, Comparison):
+            _insert(board.comparisons, event)
+            board.leader_is_stale = True
+            return
+        known = self._rankings.setdefault(name, event.ranking)
+        if known is not event.ranking and repr(event.ranking) < repr(known):  # the name omits the device type
+            self._rankings[name] = event.ranking
+            board.stale |= board.members
+        board.members.add(event.source)
+        board.stale.add(event.source)
+        if isinstance(event, Measurement):
+            board.add_measurement(event)
+            return
+        _insert(self._attempts[event.source], event)
+        for parent in event.parents:
+            if parent not in self._by_id:
+                self._orphans[parent].append(event.source)
+        for source in (event.source, *self._orphans.pop(event.id, ())):
+            for other in self._boards.values():
+                if source in other.members:
+                    other.stale.add(source)
 
     def __len__(self) -> int:
-        return len(self._by_id)
+        with self._lock:
+            self._load(Event)
+            return len(self._by_id)
+
+    def arrivals(self, start: int) -> Sequence[Event]:
+        """The events after the first `start`, in the order of their arrival. For caches that catch up."""
+        with self._lock:
+            self._load(Event)
+            return self._arrivals[start:]
 
     def events(self, kind: type[E]) -> Sequence[E]:
         """Oldest first."""
-        return tuple(self._by_kind.get(kind, ()))  # type: ignore[arg-type]
+        with self._lock:
+            self._load(kind)
+            if kind not in self._snapshots:
+                self._snapshots[kind] = tuple(self._by_kind.get(kind, ()))
+            return self._snapshots[kind]
 
     def event(self, kind: type[E], event_id: str) -> E | None:
-        event = self._by_id.get(event_id)
+        with self._lock:
+            if event_id not in self._by_id:
+                self._load(kind)
+            event = self._by_id.get(event_id)
         return event if isinstance(event, kind) else None
 
     def attempts(self, source: str) -> Sequence[Attempt]:
-        return tuple(self._attempts.get(source, ()))
+        with self._lock:
+            return tuple(self._attempts.get(source, ()))
 
     def measurements(self, ranking: str, source: str) -> Sequence[Measurement]:
-        return tuple(self._measurements.get((ranking, source), ()))
+        with self._lock:
+            board = self._boards.get(ranking)
+            return tuple(board.measurements.get(source, ())) if board else ()
 
     def rankings(self) -> list[Ranking]:
-        return [self._rankings[name] for name in sorted(self._rankings)]
+        with self._lock:
+            return [self._rankings[name] for name in sorted(self._rankings)]
 
     def sources(self) -> list[str]:
         """Every candidate's id, in all rankings."""
-        return sorted(self._attempts)
+        with self._lock:
+            return sorted(self._attempts)
 
     def resolve(self, prefix: str) -> str:
         """The one candidate whose id starts so."""
@@ -109,68 +229,71 @@ class History:
         if len(matches) > 1:
             raise UsageError(
                 "ambiguous_id",
-                f"{prefix!r} starts {len(matches)} ids, among them {', '.join(matches[:4])}. Give more digits.",
+                f"{prefix!r} starts {len(matches)} ids, such as {', '.join(matches[:4])}. Give more digits.",
             )
         return matches[0]
 
     def baseline(self, ranking: str) -> Measurement | None:
         """The latest full measurement of the problem's reference."""
-        baselines = self._baselines.get(ranking)
-        return baselines[-1] if baselines else None
+        with self._lock:
+            board = self._boards.get(ranking)
+            return board.baseline if board else None
 
     def record(self, ranking: str, source: str) -> Record | None:
-        return self._records.get(ranking, {}).get(source)
+        with self._lock:
+            return self._current(ranking).records.get(source)
 
     def records(self, ranking: str) -> list[Record]:
         """The leader, then the rest by score, with failures last."""
-        leader = self.leader(ranking)
-        return sorted(
-            self._records.get(ranking, {}).copy().values(),
-            key=lambda record: (
-                record is not leader,
-                _PLACE.get(record.status, len(_PLACE)),
-                record.score_us or 0.0,
-                record.time,
-                record.id,
-            ),
-        )
+        with self._lock:
+            leader = self.leader(ranking)
+            records = self._current(ranking).ordered.copy()
+        if leader is not None:
+            records.insert(0, records.pop(bisect.bisect_left(records, _place(leader), key=_place)))
+        return records
 
     def leader(self, ranking: str) -> Record | None:
         """The fastest verified candidate that did not lose its latest paired comparison.
 
         A lucky timing therefore takes no lead. A comparison with a candidate that has since turned out
-        wrong no longer counts.
+        wrong no longer counts. If all have lost to each other, the winner of the latest comparison leads.
         """
-        verified = {
-            record.id: record for record in self._records.get(ranking, {}).copy().values() if record.verified
-        }
-        lost: dict[str, bool] = {}
-        for comparison in self.events(Comparison):
-            pair = (comparison.challenger, comparison.incumbent)
-            if comparison.ranking.name == ranking and all(source in verified for source in pair):
-                lost[comparison.challenger] = not comparison.gain
-                if comparison.gain:
-                    lost[comparison.incumbent] = True
-        standing = (record for record in verified.values() if not lost.get(record.id))
-        return min(standing, key=lambda record: (record.score_us or 0.0, record.id), default=None)
+        with self._lock:
+            board = self._current(ranking)
+            if board.leader_is_stale:
+                board.leader, board.leader_is_stale = board.find_leader(), False
+            return board.leader
 
-    def _build_record(self, ranking: str, source: str) -> Record | None:
-        attempts = self._attempts.get(source, [])
-        verdicts = [measurement.verdict for measurement in self._measurements.get((ranking, source), ())]
-        if not attempts or not (verdicts or any(attempt.ranking.name == ranking for attempt in attempts)):
-            return None
-        version = self._checks_version[ranking]
-        verified = any(verdict.verified and verdict.checks_version == version for verdict in verdicts)
-        first = attempts[0]
-        parents = (parent.source for id in first.parents if (parent := self.event(Attempt, id)))
-        return make_record(
-            first,
-            tuple(parents),
-            self._rankings[ranking],
-            _standing(verdicts),
-            verified,
-            self.baseline(ranking),
+    def _current(self, ranking: str) -> _Board:
+        board = self._boards.get(ranking) or _Board()
+        if board.stale:
+            reference_us = score_us(board.baseline.verdict) if board.baseline else None
+            with collection_paused():
+                sources = (source for source in board.stale if source in self._attempts)
+                board.update([self._build_record(ranking, source, reference_us) for source in sources])
+            board.stale = set()
+        return board
+
+    def _build_record(self, ranking: str, source: str, reference_us: float | None) -> Record:
+        board = self._boards[ranking]
+        verdicts = [measurement.verdict for measurement in board.measurements.get(source, ())]
+        verified = any(each.verified and each.checks_version == board.checks_version for each in verdicts)
+        first = self._attempts[source][0]
+        parents = tuple(
+            each.source for each in map(self._by_id.get, first.parents) if isinstance(each, Attempt)
         )
+        return _record(first, parents, self._rankings[ranking], _standing(verdicts), verified, reference_us)
+
+
+def _insert(events: list[E], event: E) -> None:
+    if events and event.time <= events[-1].time:
+        bisect.insort(events, event, key=_order)
+    else:
+        events.append(event)
+
+
+def _place(record: Record) -> tuple[int, float, float, str]:
+    return _PLACE.get(record.status, len(_PLACE)), record.score_us or 0.0, record.time, record.id
 
 
 def _standing(verdicts: list[Verdict]) -> Verdict:
@@ -191,8 +314,21 @@ def make_record(
     verified: bool,
     baseline: Measurement | None,
 ) -> Record:
+    return _record(
+        attempt, parents, ranking, verdict, verified, score_us(baseline.verdict) if baseline else None
+    )
+
+
+def _record(
+    attempt: Attempt,
+    parents: tuple[str, ...],
+    ranking: Ranking,
+    verdict: Verdict,
+    verified: bool,
+    reference_us: float | None,
+) -> Record:
     score = score_us(verdict)
-    reference = score_us(baseline.verdict) if baseline else None
+    speedup = reference_us / score if reference_us and score else math.inf
     return Record(
         id=attempt.source,
         parents=parents,
@@ -206,7 +342,7 @@ def make_record(
         verified=verified and score is not None,
         message=verdict.message,
         score_us=score,
-        speedup=reference / score if reference and score else None,
+        speedup=speedup if speedup < math.inf else None,
         cases=verdict.cases,
         stage=verdict.stage,
         limit_shares=verdict.limit_shares,

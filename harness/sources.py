@@ -18,6 +18,8 @@ MAX_BYTES = 2_000_000
 MAX_NAME_BYTES = 200
 
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f\x7f-\x9f\\:*?"<>|\ud800-\udfff]')
+# What git takes for .git or .gitmodules: Windows' short names, and characters that macOS skips.
+_GIT_ALIAS = re.compile(r"~[0-9]|[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
 
 
 def is_ignored(name: str) -> bool:
@@ -30,8 +32,9 @@ def check_name(name: str) -> None:
     parts = name.split("/")
     if (
         _UNSAFE_IN_NAME.search(name)
+        or _GIT_ALIAS.search(name)
         or len(name.encode()) > MAX_NAME_BYTES
-        or any(not part or is_ignored(part) or part.lower() == "git~1" for part in parts)
+        or any(not part or is_ignored(part) for part in parts)
     ):
         raise UsageError(
             "bad_file_name",

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from harness.errors import HarnessError
 
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 def disk_full(path: Path) -> HarnessError:
     return HarnessError(
@@ -20,7 +22,7 @@ def reporting_faults(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno in NO_SPACE:
             raise disk_full(path) from None
         raise HarnessError(
             "archive_unusable",

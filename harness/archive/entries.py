@@ -3,14 +3,18 @@
 import json
 import re
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from harness.codec import from_json, to_json
 from harness.errors import HarnessError
 from harness.events import EVENT_KINDS, Attempt, Event, Measurement, Promotion
+from harness.records import Ranking
 
 FORMAT = 1
 MAX_EVENT_BYTES = 4_000_000
+MAX_DEPTH = 32
 LATEST_TIME = 2.0**35  # in the year 3058: git, datetime and JavaScript can all show it
 
 SOURCE_ID = re.compile(r"[0-9a-f]{16}")
@@ -37,11 +41,12 @@ def dumps(value: Any) -> str:
 
 def encode(event: Event) -> Entry:
     """The entry holds the event as any later reader will see it."""
-    return from_data({"kind": event.kind, **to_json(event)})
+    return from_data(json.loads(dumps({"kind": event.kind, **to_json(event)})))
 
 
 def from_data(data: Any) -> Entry:
     """Raises ValueError for what the archive could not hold."""
+    _check_depth(data)
     line = dumps(data)
     if len(line) > MAX_EVENT_BYTES:
         raise ValueError(f"an event is larger than {MAX_EVENT_BYTES:,} bytes")
@@ -61,5 +66,35 @@ def decode(line: str) -> Event:
     return _event(json.loads(line))
 
 
+def same_event(line: str, other: str) -> bool:
+    """The site is left out, since an import may have cleared it."""
+    return line == other or with_no_site(line) == with_no_site(other)
+
+
+def with_no_site(line: str) -> str:
+    return dumps({**json.loads(line), "site": ""})
+
+
 def _event(data: dict[str, Any]) -> Event:
-    return from_json(EVENT_KINDS.get(data["kind"], Event), data)
+    event = from_json(EVENT_KINDS.get(data.get("kind", ""), Event), data)
+    if isinstance(ranking := getattr(event, "ranking", None), Ranking):
+        object.__setattr__(event, "ranking", _shared(ranking))
+    return event
+
+
+@lru_cache(maxsize=64)
+def _shared(ranking: Ranking) -> Ranking:
+    """Thousands of events have equal rankings. One object computes its name once, and is cached once."""
+    return ranking
+
+
+def _check_depth(data: Any) -> None:
+    """Whether Python can parse deep JSON depends on the caller's stack, and an event must always parse."""
+    level = [data]
+    for _ in range(MAX_DEPTH):
+        inside = (
+            item.values() if type(item) is dict else item for item in level if type(item) in (dict, list)
+        )
+        if not (level := list(chain.from_iterable(inside))):
+            return
+    raise ValueError(f"an event is nested more than {MAX_DEPTH} deep")

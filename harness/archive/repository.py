@@ -23,6 +23,7 @@ from harness.archive.disk import make_folder, sync_folder, write_durably
 from harness.archive.objects import GitObject
 
 MAIN = "refs/heads/main"
+LOOSE_LIMIT = 1500
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
 _STALE_LOCK_SECONDS = 1.0
 
@@ -138,7 +139,7 @@ class Repository:
             self._run("index-pack", "--stdin", "--strict", stdin=pack)
         sync_folder(self.git_dir / "objects" / "pack")
 
-    def set_ref(self, name: str, sha: str | None) -> None:
+    def set_ref(self, name: str, sha: str) -> None:
         """Takes git's own lock on the ref too, in case the user is running `git gc`."""
         path = self.git_dir / name
         lock = path.with_name(f"{path.name}.lock")
@@ -149,11 +150,11 @@ class Repository:
                 lock.touch(exist_ok=False)
                 break
             time.sleep(0.01)
-        if sha is not None:
-            write_durably(path, f"{sha}\n".encode(), lock)
-        else:
-            self._clear_leftovers()
-            self._run("update-ref", "-d", name)
+        write_durably(path, f"{sha}\n".encode(), lock)
+
+    def delete_ref(self, name: str) -> None:
+        self._clear_leftovers()
+        self._run("update-ref", "-d", name)
 
     def set_refs(self, refs: Mapping[str, str]) -> None:
         self._clear_leftovers()
@@ -164,12 +165,17 @@ class Repository:
         self._run("pack-refs", "--all")
         sync_folder(self.git_dir)
 
-    def pack(self) -> None:
+    def needs_packing(self) -> bool:
+        """Hashes spread evenly, so a few of the 256 folders tell how many objects are loose."""
+        folders = [self.git_dir / "objects" / f"{number:02x}" for number in range(8)]
+        return 32 * sum(len(list(folder.iterdir())) for folder in folders if folder.exists()) >= LOOSE_LIMIT
+
+    def pack(self, *, everything: bool = False) -> None:
         """Packs what is loose. A pack is rewritten only when the smaller ones have caught up with it."""
         self._clear_leftovers()
         self._run("pack-refs", "--all")
         geometric = ["--geometric=2"] if self._git.version_info >= (2, 33) else []
-        self._run("repack", "-d", "-q", "-n", *geometric)
+        self._run("repack", "-d", "-q", "-n", *(["-a", "-f"] if everything else geometric))
         self.close()  # `git cat-file` would keep the old packs on the disk
 
     def _clear_leftovers(self) -> None:

@@ -2,24 +2,31 @@
 
 import dataclasses
 import hashlib
+import json
 import re
+import tempfile
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from operator import itemgetter
 from pathlib import Path
 from typing import Self
 
-from harness.archive import copies
+from harness.archive import copies, exporting
 from harness.archive.command import damaged
 from harness.archive.disk import reporting_faults
-from harness.archive.entries import Entry, encode
+from harness.archive.entries import Entry, encode, from_data, same_event, with_no_site
+from harness.archive.importing import Incoming, refusal
 from harness.archive.journal import Journal
-from harness.archive.objects import FOLDER_MODE, attempt_commit, tree_objects
+from harness.archive.objects import FOLDER_MODE, GitObject, attempt_commit, tree_objects
 from harness.archive.repository import MAIN, Repository
 from harness.errors import HarnessError, UsageError
 from harness.events import Attempt, Event, Promotion
 from harness.history import History
 from harness.sources import Source
+
+_PACKING_RETRY_SECONDS = 300
 
 
 class Archive:
@@ -29,6 +36,7 @@ class Archive:
         self._folder = candidates_dir.absolute()
         self.path = self._folder / "archive"
         self._mutex = threading.RLock()
+        self._next_packing = 0.0
         with reporting_faults(self._folder):
             self._repository = Repository(self.path)
             copies.hide_from_git(self._folder)
@@ -94,10 +102,81 @@ class Archive:
         with self._writing():
             self._mark_best(ranking)
 
+    def export(self, file: Path) -> int:
+        """Writes everything to one file, and returns the number of candidates."""
+        with self._mutex:
+            history = self.history()
+            attempts, events = history.events(Attempt), list(self._journal.lines())
+        # In order of kind and time, the lines compress better, and equal archives give equal files.
+        events.sort(key=lambda line: itemgetter("kind", "time", "id")(json.loads(line)))
+        exporting.write(file, exporting.source_lines(history, attempts, self.source), events)
+        return len({attempt.source for attempt in attempts})
+
+    def merge(self, file: Path) -> int:
+        """Adds what an exported file has and this archive lacks. Returns the number of candidates now."""
+        with reporting_faults(self._folder), tempfile.TemporaryFile(dir=self._repository.own_dir) as spool:
+            incoming = Incoming(file, spool)
+            with self._writing() as history:
+                entries = self._not_yet_stored(file, incoming)
+                attempts = [each for each in incoming.attempts if not history.event(Attempt, each.id)]
+                if attempts:
+                    self._add_imported(attempts, incoming)
+                if entries:
+                    self._journal.append(entries)
+                self._tag_promotions(history.events(Promotion))
+                for ranking in history.rankings():
+                    self._mark_best(ranking.name)
+                if attempts:  # they came without deltas, which is worth mending if they are many
+                    self._pack(everything=10 * len(attempts) > len(history.events(Attempt)))
+                return len(history.sources())
+
     @contextmanager
     def _writing(self) -> Iterator[History]:
         with self._mutex, reporting_faults(self._folder), self._repository.locked():
             yield self.history()
+            with suppress(OSError):
+                if time.monotonic() >= self._next_packing and self._repository.needs_packing():
+                    self._pack()
+
+    def _pack(self, *, everything: bool = False) -> None:
+        """Packing only saves space, so its failure is not the failure of the write before it."""
+        try:
+            self._repository.pack(everything=everything)
+            self._journal.unpack_ref()
+        except (HarnessError, OSError):
+            self._next_packing = time.monotonic() + _PACKING_RETRY_SECONDS
+
+    def _not_yet_stored(self, file: Path, incoming: Incoming) -> list[Entry]:
+        entries = incoming.entries.copy()
+        if any(self._journal.history.event(Event, id) for id in entries):
+            for line in self._journal.lines():
+                entry = entries.pop(json.loads(line)["id"], None)
+                if entry and not same_event(entry.line, line):
+                    raise refusal(file, f"its event {entry.event.id} differs from this archive's of that id")
+        # What was not stored here was not measured here, though a copy of this folder says that it was.
+        return [
+            from_data(json.loads(with_no_site(entry.line))) if entry.event.site == self.site else entry
+            for entry in entries.values()
+        ]
+
+    def _add_imported(self, attempts: Sequence[Attempt], incoming: Incoming) -> None:
+        commits: dict[str, str] = {}
+
+        def objects() -> Iterator[GitObject]:
+            for attempt in attempts:
+                tree = tree_objects(incoming.source(attempt.source).files)
+                parents = [commits.get(id) or self._commit(id) for id in dict.fromkeys(attempt.parents)]
+                commit = attempt_commit(attempt, tree[-1].sha, parents)
+                commits[attempt.id] = commit.sha
+                yield from (*tree, commit)
+
+        self._repository.write_pack(objects())
+        refs = {_attempt_ref(attempt): commits[attempt.id] for attempt in attempts}
+        if self._repository.ref(MAIN) is None:
+            refs[MAIN] = commits[attempts[0].id]
+        self._repository.set_refs(refs)
+        for attempt in attempts:
+            copies.write_copy(self._folder, incoming.source(attempt.source), self._repository.drafts)
 
     def _new_entries(self, events: Sequence[Event]) -> list[Entry]:
         new = {event.id: event for event in events if not self._journal.history.event(Event, event.id)}
@@ -124,11 +203,13 @@ class Archive:
 
     def _mark_best(self, ranking: str) -> None:
         history = self._journal.history
-        leader = history.leader(ranking)
-        sha = self._commit(history.attempts(leader.id)[0].id) if leader else None
-        for ref in (_best_ref(ranking), MAIN) if leader else (_best_ref(ranking),):
-            if self._repository.ref(ref) != sha:
-                self._repository.set_ref(ref, sha)
+        if leader := history.leader(ranking):
+            sha = self._commit(history.attempts(leader.id)[0].id)
+            for ref in (_best_ref(ranking), MAIN):
+                if self._repository.ref(ref) != sha:
+                    self._repository.set_ref(ref, sha)
+        elif self._repository.ref(_best_ref(ranking)):
+            self._repository.delete_ref(_best_ref(ranking))
 
     def _tag_promotions(self, events: Sequence[Event]) -> None:
         for event in events:
