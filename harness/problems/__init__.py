@@ -1,12 +1,23 @@
 """Problems: what a kernel must compute, on which inputs, and how its output is judged."""
 
+import os
+from pathlib import Path
+
 from harness.errors import UsageError
+from harness.problems.folder import FolderProblem
 from harness.problems.protocol import Problem
 from harness.problems.qr_v2 import QrProblem
 
 
 def load_problem(locator: str) -> Problem:
-    """The built-in problem of this name."""
+    """The built-in problem of this name, or else the problem folder at this path."""
     if locator == QrProblem.name:
         return QrProblem()
-    raise UsageError("unknown_problem", f"There is no problem {locator!r:.200}. Use {QrProblem.name}.")
+    folder = os.path.expanduser(locator)  # noqa: PTH111 (Path's versions raise on unusable names)
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise UsageError(
+            "unknown_problem",
+            f"There is no problem {locator!r:.200}. Use {QrProblem.name}, or the path of a folder that "
+            "holds a task.yml; `harness init` makes one.",
+        )
+    return FolderProblem(Path(folder).resolve())

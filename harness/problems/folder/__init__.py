@@ -1,0 +1,119 @@
+"""A GPU Mode problem folder, as it is."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from harness.problems.folder.task import REFERENCE_FILE, Params, read_task, read_text
+from harness.problems.protocol import Case, Oracle, Seed
+from harness.records import DeviceType
+from harness.sources import ENTRY_FILE, Source
+
+SEED_FILE = "submission.py"
+CPU_WORK = 2**28  # the most batch × n³ that a CPU is given from a folder sized for GPUs
+ROBUSTNESS_ROUNDS = 2
+
+_REFERENCE_KERNEL = '''\
+"""The problem's own reference, the baseline of every speedup."""
+
+from reference import ref_kernel
+
+
+def custom_kernel(data):
+    return ref_kernel(data)
+'''
+
+
+class FolderProblem:
+    checks_version = 1
+    keeps_input = False  # an input may hold the output's buffer
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.locator = str(folder)
+        self._task = read_task(folder)
+
+    def digest(self, device_type: DeviceType) -> str:
+        # The tolerances are somewhere in the code, so any change to it counts.
+        cases = [case.params for case in (*self.tests(device_type), *self.benchmarks(device_type))]
+        return hashlib.sha256(json.dumps([cases, self._task.files], sort_keys=True).encode()).hexdigest()[:12]
+
+    def tests(self, device_type: DeviceType) -> Sequence[Case]:
+        return _cases(self._fitted(self._task.tests, device_type))
+
+    def benchmarks(self, device_type: DeviceType) -> Sequence[Case]:
+        return _cases(self._fitted(self._task.benchmarks, device_type))
+
+    def robustness(self, device_type: DeviceType) -> Sequence[Case]:
+        """Only the folder knows which inputs are legal, so these are its own cases, on further seeds."""
+        cases = _cases(case.params for case in (*self.tests(device_type), *self.benchmarks(device_type)))
+        rounds = range(1, ROBUSTNESS_ROUNDS + 1)
+        return [Case(f"{case.name} (draw {draw})", case.params) for draw in rounds for case in cases]
+
+    def notices(self, device_type: DeviceType) -> Sequence[str]:
+        task, notices = self._task, []
+        listed = task.tests + task.benchmarks
+        if self._fitted(listed, device_type) != listed:
+            notices.append(
+                f"{self.name} is sized for a GPU. On the CPU, batches are cut to batch × n³ ≤ {CPU_WORK:,} "
+                f"and larger n are left out, which leaves {len(self.tests(device_type))} of its "
+                f"{len(task.tests)} tests and {len(self.benchmarks(device_type))} of its "
+                f"{len(task.benchmarks)} timed cases."
+            )
+        if task.ranking_by != "geom" and len(task.benchmarks) > 1:
+            notices.append(
+                f"{self.name} has ranking_by {task.ranking_by!r:.20}, but the score here is always the "
+                "geometric mean of all timed cases."
+            )
+        return notices
+
+    def reference(self) -> Source:
+        return Source({ENTRY_FILE: _REFERENCE_KERNEL})
+
+    def seeds(self) -> Sequence[Seed]:
+        seeds = [Seed(REFERENCE_FILE, "reference", "The folder's ref_kernel.", source=self.reference())]
+        if (self.folder / SEED_FILE).exists():
+            source = Source({ENTRY_FILE: read_text(self.folder / SEED_FILE)})
+            seeds.append(Seed(SEED_FILE, "submission", f"The folder's {SEED_FILE}.", source=source))
+        return seeds
+
+    def support_files(self) -> Mapping[str, str]:
+        return self._task.files
+
+    def statement(self) -> tuple[str, Mapping[str, Any]]:
+        variables = {"name": self.name, "description": self._task.description, "files": self._task.files}
+        return "problems/folder.md", variables
+
+    def oracle(self) -> Oracle:
+        from harness.problems.folder.oracle import FolderOracle
+
+        return FolderOracle(self._task)
+
+    def _fitted(self, listed: tuple[Params, ...], device_type: DeviceType) -> tuple[Params, ...]:
+        if device_type != "cpu" or not self._task.sized_for_gpus:
+            return listed
+        fitted = []
+        for params in listed:
+            batch, n = params.get("batch"), params.get("n")
+            if not (isinstance(batch, int) and isinstance(n, int)) or batch * n**3 <= CPU_WORK:
+                fitted.append(params)
+            elif 0 < n**3 <= CPU_WORK:
+                fitted.append({**params, "batch": CPU_WORK // n**3})
+        return tuple(fitted) or listed[:1]
+
+
+def _cases(listed: Iterable[Params]) -> list[Case]:
+    """The harness draws every seed afresh, so entries that differ only in theirs are one case."""
+    cases: dict[str, Case] = {}
+    for params in listed:
+        words = (f"{key}={_spell(value)}" for key, value in params.items() if key != "seed")
+        name = " ".join(words) or "default"
+        cases.setdefault(name, Case(name, {**params, "seed": 0} if "seed" in params else params))
+    return list(cases.values())
+
+
+def _spell(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

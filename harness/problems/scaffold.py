@@ -1,0 +1,183 @@
+"""Starts a problem folder from a PyTorch function, without running it."""
+
+import ast
+import json
+import math
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.problems.folder import SEED_FILE
+from harness.problems.folder.task import REFERENCE_FILE, SUBMISSION, TASK_FILE, parse, read_text
+from harness.sources import ENTRY_FUNCTION
+
+DEFAULT_SHAPE = "1024x1024"
+# Relative and absolute, with room for another order of summation.
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+_ORIGINAL_FILE = "original.py"
+
+_REFERENCE = '''\
+"""The problem's inputs, baseline and check. Make generate_input draw data like your real data."""
+
+import torch
+
+from original import {name} as function
+
+DTYPE = torch.{dtype}
+RTOL = {rtol!r}
+ATOL = {atol!r}
+
+
+def generate_input(shapes, seed):
+    """One tensor for each argument, from shapes such as "64x512,512"."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    generator = torch.Generator(device).manual_seed(seed)
+    sizes = [[int(size) for size in shape.split("x")] for shape in shapes.split(",")]
+    return tuple(torch.randn(size, dtype=DTYPE, device=device, generator=generator) for size in sizes)
+
+
+def ref_kernel(data):
+    return function(*data)
+
+
+def check_implementation(data, output):
+    try:
+        torch.testing.assert_close(output, ref_kernel(data), rtol=RTOL, atol=ATOL)
+    except AssertionError as mismatch:
+        return False, str(mismatch)
+    return True, ""
+'''
+
+
+def create_problem(
+    function: str,
+    folder: Path,
+    shapes: Sequence[str] = (),
+    dtype: str = "float32",
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> list[Path]:
+    """Writes a new folder for `function` (FILE.py:NAME), and returns its files.
+
+    Each of `shapes` is one case: a shape for every argument, as in "64x512,512", or one shape for all.
+    """
+    if dtype not in TOLERANCES:
+        raise UsageError("bad_dtype", f"The dtype cannot be {dtype!r:.40}. Use {', '.join(TOLERANCES)}.")
+    rtol, atol = (TOLERANCES[dtype] if given is None else given for given in (rtol, atol))
+    if not all(math.isfinite(tolerance) and tolerance >= 0 for tolerance in (rtol, atol)):
+        raise UsageError("bad_tolerance", "A tolerance must be a finite number, zero or more.")
+
+    path, text, definition = _find(function)
+    name = definition.name
+    cases = list(dict.fromkeys(_case_shapes(shape, definition) for shape in shapes or [DEFAULT_SHAPE]))
+    support = {
+        REFERENCE_FILE: _REFERENCE.format(name=name, dtype=dtype, rtol=rtol, atol=atol),
+        _ORIGINAL_FILE: text,
+    }
+    _add_siblings(path, text, support)
+    files = {
+        TASK_FILE: _task_text(definition, list(support), cases),
+        SEED_FILE: f"{text.rstrip()}\n\n\ndef {ENTRY_FUNCTION}(data):\n    return {name}(*data)\n",
+        **support,
+    }
+    _write(folder, files)
+    return [folder / file for file in files]
+
+
+def _find(function: str) -> tuple[Path, str, ast.FunctionDef]:
+    file, _, name = function.rpartition(":")
+    if not file.endswith(".py") or not name.isidentifier():
+        raise UsageError("bad_function", f"Name the function as FILE.py:NAME, not {function!r:.200}.")
+    path = Path(file)
+    text = read_text(path)
+    defined = {node.name: node for node in parse(text, path).body if isinstance(node, ast.FunctionDef)}
+    if name not in defined:
+        found = f"It defines {', '.join(defined)}." if defined else "Wrap a method or a module in one."
+        raise UsageError("bad_function", f"{path} has no top-level function {name}. {found}")
+    if ENTRY_FUNCTION in defined:
+        raise UsageError(
+            "bad_function", f"{path} defines {ENTRY_FUNCTION}, a name that the seed needs. Rename it."
+        )
+    return path, text, defined[name]
+
+
+def _case_shapes(text: str, definition: ast.FunctionDef) -> str:
+    shapes = "".join(text.split()).lower().replace("×", "x").split(",")
+    if not all(re.fullmatch(r"[1-9][0-9]{0,11}(x[1-9][0-9]{0,11})*", shape) for shape in shapes):
+        raise UsageError("bad_shape", f"{text!r:.80} is not a list of shapes. Write it as 64x512,512.")
+    arguments = definition.args
+    most = len(arguments.posonlyargs + arguments.args)
+    fewest = most - len(arguments.defaults)
+    if None in arguments.kw_defaults or not (most or arguments.vararg):
+        raise UsageError(
+            "bad_function",
+            f"{definition.name} must take tensors by position, and have a default for every other argument.",
+        )
+    if len(shapes) == 1:
+        shapes *= max(1, fewest)
+    if len(shapes) < fewest or (len(shapes) > most and not arguments.vararg):
+        raise UsageError(
+            "bad_shape",
+            f"{text!r:.80} has {len(shapes)} shapes, which does not fit "
+            f"{definition.name}({ast.unparse(arguments)}). Give one for each tensor.",
+        )
+    return ",".join(shapes)
+
+
+def _add_siblings(path: Path, text: str, files: dict[str, str]) -> None:
+    """Adds the modules beside `path` that it imports, and those that they import."""
+    for node in ast.walk(parse(text, path)):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            raise UsageError(
+                "bad_function",
+                f"{path}, line {node.lineno}: a relative import cannot be copied. Make it absolute.",
+            )
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            continue
+        modules = [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
+        for sibling in (path.parent / f"{module}.py" for module in modules):
+            if not sibling.is_file():
+                continue
+            if sibling.name in (REFERENCE_FILE, _ORIGINAL_FILE, SEED_FILE, "eval.py"):
+                raise UsageError(
+                    "bad_function", f"{path} imports {sibling}, a name that a problem needs. Rename it."
+                )
+            if sibling.name not in files:
+                files[sibling.name] = read_text(sibling)
+                _add_siblings(sibling, files[sibling.name], files)
+
+
+def _task_text(definition: ast.FunctionDef, files: list[str], cases: list[str]) -> str:
+    name = definition.name
+    description = (
+        f"Compute `{name}(*data)`, as {_ORIGINAL_FILE} does.\n\n{ast.get_docstring(definition) or ''}"
+    )
+    lines = ["description: |"]
+    for line in description.strip().splitlines():
+        lines.append(f"  {''.join(char if char.isprintable() else ' ' for char in line)}".rstrip())
+    lines += ["", "files:", f'  - {{name: {SEED_FILE}, source: "{SUBMISSION}"}}']
+    lines += [f"  - {{name: {file}, source: {file}}}" for file in files]
+    lines += ["", "ranking_by: geom"]
+    entries = [f"  - {{shapes: {json.dumps(shapes)}, seed: 1}}" for shapes in cases]
+    lines += ["", "# Checked first. Add small and awkward shapes here.", "tests:", *entries]
+    lines += ["", "# Timed. The score is the geometric mean.", "benchmarks:", *entries]
+    return "\n".join(lines) + "\n"
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
+    created = False
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            created = True
+        elif not folder.is_dir() or any(folder.iterdir()):
+            raise UsageError("exists", f"{folder} already exists. Name a new or an empty folder.")
+        for name, text in files.items():
+            (folder / name).write_text(text, encoding="utf-8")
+    except OSError as error:
+        if created:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise UsageError("unwritable", f"Cannot write {folder}: {error.strerror}.") from None
