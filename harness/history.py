@@ -179,12 +179,6 @@ class History:
             self._load(Event)
             return len(self._by_id)
 
-    def arrivals(self, start: int) -> Sequence[Event]:
-        """The events after the first `start`, in the order of their arrival. For caches that catch up."""
-        with self._lock:
-            self._load(Event)
-            return self._arrivals[start:]
-
     def events(self, kind: type[E]) -> Sequence[E]:
         """Oldest first."""
         with self._lock:

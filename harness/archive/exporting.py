@@ -52,9 +52,9 @@ def write(file: Path, sources: Iterable[str], events: Iterable[str]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as raw:
-                with lzma.open(raw, "wt", filters=_COMPRESSION, encoding="ascii") as stream:
+                with lzma.open(raw, "wb", filters=_COMPRESSION) as stream:
                     header = json.dumps({"format": NAME, "version": FORMAT})
-                    stream.writelines(f"{line}\n" for line in chain([header], sources, events))
+                    stream.writelines(f"{line}\n".encode() for line in chain([header], sources, events))
                 raw.flush()
                 os.fsync(raw.fileno())
             draft.replace(target)
