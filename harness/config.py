@@ -50,6 +50,7 @@ class Settings(_Table):
     gpu_minutes: Positive | None = None
     target_us: Positive | None = None
     resume: bool = False
+    patience_minutes: Positive = 30  # how long a search waits for a broken machine
 
     # Proposers
     seed_kernel: list[str] = []

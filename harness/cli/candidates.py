@@ -1,0 +1,163 @@
+"""Commands that evaluate one kernel, or a few."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli.common import (
+    Cases,
+    Json,
+    archive_of,
+    emit,
+    evaluating,
+    lab_of,
+    resolve_ids,
+    settings_of,
+    tell,
+)
+from harness.errors import UsageError
+from harness.records import Record
+from harness.sources import Source
+from harness.views.tables import leaderboard_view, record_view, result_line
+
+PathOrId = Annotated[
+    str, typer.Argument(metavar="PATH|ID", help="A .py file, a folder, or a candidate's id.")
+]
+
+
+def _source_of(ctx: typer.Context, path_or_id: str) -> Source:
+    if Path(path_or_id).exists() or not path_or_id.isalnum():
+        return Source.read(Path(path_or_id))
+    with archive_of(ctx) as archive:
+        return archive.source(archive.history().resolve(path_or_id))
+
+
+def emit_verdict(as_json: bool, record: Record) -> None:
+    emit(as_json, record, lambda: record_view(record))
+    if record.status not in ("ok", "partial"):
+        raise typer.Exit(1)
+
+
+@evaluating
+def evaluate(
+    ctx: typer.Context,
+    kernel: PathOrId,
+    cases: Cases = None,
+    replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Check only this saved input.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Check and time a kernel, robustness set included. Archives nothing."""
+    source = _source_of(ctx, kernel)
+    if replay and not replay.is_file():
+        raise UsageError("not_found", f"{replay} does not exist. Name a file that a failed evaluation saved.")
+    with lab_of(ctx) as lab:
+        record = lab.evaluate(source, cases or (), str(replay.resolve()) if replay else "")
+    emit_verdict(as_json, record)
+
+
+@evaluating
+def submit(
+    ctx: typer.Context,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A .py file, or a folder with a kernel.py.")],
+    parents: Annotated[list[str] | None, typer.Option("--parent", metavar="ID", help="Repeatable.")] = None,
+    idea: Annotated[str, typer.Option(metavar="NAME", help="Its family; by default its parent's.")] = "",
+    note: Annotated[str, typer.Option(metavar="TEXT", help="Why it should be faster.")] = "",
+    assignment: Annotated[str, typer.Option(metavar="A", help="From `harness next`.")] = "",
+    cases: Cases = None,
+    as_json: Json = False,
+) -> None:
+    """Evaluate and archive a kernel written elsewhere."""
+    from harness.search import outside
+
+    source, parents = Source.read(path), resolve_ids(ctx, *(parents or ()))
+    with lab_of(ctx) as lab:
+        record = outside.submit(
+            lab, source, parents=parents, idea=idea, note=note, assignment=assignment, cases=cases or ()
+        )
+    emit_verdict(as_json, record)
+
+
+@evaluating
+def next_(
+    ctx: typer.Context,
+    to: Annotated[Path | None, typer.Option(metavar="DIR", help="Check the parent out into DIR.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Take the sampler's next assignment, for an outside agent or a person."""
+    from harness.search.outside import next_assignment
+
+    if to and to.exists() and (not to.is_dir() or any(to.iterdir())):
+        raise UsageError(
+            "not_empty", f"{to} is not an empty folder. Name a new one, so that nothing is overwritten."
+        )
+    with lab_of(ctx) as lab:
+        handout = next_assignment(lab, settings_of(ctx).random_seed)
+        if to and handout.parent:
+            lab.archive.source(handout.parent).write(to)
+    how = f"harness submit {to or 'PATH'} --assignment {handout.assignment} --note TEXT"
+    emit(as_json, handout, f"{handout.brief}\n\nHand in the result with: {how}")
+
+
+@evaluating
+def profile(
+    ctx: typer.Context,
+    kernel: PathOrId,
+    case: Annotated[str, typer.Option(metavar="TEXT", help="The timed case; by default the slowest.")] = "",
+    as_json: Json = False,
+) -> None:
+    """Show where a kernel's time goes."""
+    source = _source_of(ctx, kernel)
+    with lab_of(ctx) as lab:
+        text = lab.profile(source, case)
+    emit(as_json, {"id": source.id, "profile": text}, text)
+
+
+@evaluating
+def remeasure(
+    ctx: typer.Context,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many leaders.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """Measure the leaders and each idea's best on this machine."""
+    from harness.lab import upkeep
+
+    with lab_of(ctx) as lab:
+        records = upkeep.remeasure(lab, top, lambda record: tell(result_line(record)))
+        emit(as_json, records, lambda: leaderboard_view(lab.history(), lab.ranking, records))
+
+
+@evaluating
+def promote(
+    ctx: typer.Context,
+    candidate: Annotated[str | None, typer.Argument(metavar="[ID]", help="By default the leader.")] = None,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("submission.py"),
+    force: Annotated[bool, typer.Option("--force", help="Overwrite a file that no promotion wrote.")] = False,
+    popcorn_gpu: Annotated[
+        str | None,
+        typer.Option(metavar="GPU", help="Write the contest's headers, for this GPU (such as B200)."),
+    ] = None,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Then send it to the contest's leaderboard, under your name.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Measure a candidate again, then write it as one standalone file."""
+    from harness import promote as promotion
+    from harness.evaluate.backends import popcorn
+
+    if publish and not popcorn_gpu:
+        raise UsageError("usage", "--publish needs --popcorn-gpu, to name the leaderboard's GPU.")
+    if popcorn_gpu:
+        ctx.meta["flags"]["rules"] = "popcorn"
+    source = resolve_ids(ctx, candidate)[0] if candidate is not None else None
+    with lab_of(ctx) as lab:
+        problem = lab.problem.name
+        directives = popcorn.headers(problem, popcorn_gpu).splitlines() if popcorn_gpu else []
+        outcome = promotion.promote(lab, source, to.absolute(), force, directives)
+    if outcome.promoted and publish and popcorn_gpu:
+        tell(popcorn.publish(to, problem, popcorn_gpu))
+    headline = f"Promoted {outcome.id} to {to}." if outcome.promoted else "Not promoted."
+    emit(as_json, outcome, f"{headline} {outcome.reason}")
+    if not outcome.promoted:
+        raise typer.Exit(1)

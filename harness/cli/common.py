@@ -1,0 +1,192 @@
+"""What the commands share: their flags, the way into a workspace, and the way results go out."""
+
+import contextlib
+import functools
+import inspect
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from harness.codec import to_json
+from harness.errors import HarnessError, UsageError
+from harness.events import Attempt, Measurement
+from harness.history import History
+from harness.records import Ranking
+from harness.text import inert
+from harness.workspace import Workspace
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from harness.archive import Archive
+    from harness.config import Settings
+    from harness.lab import Lab
+
+Json = Annotated[bool, typer.Option("--json", help="Write one JSON document to stdout.")]
+CandidateId = Annotated[
+    str, typer.Argument(metavar="ID", help="A candidate's id, or any unique prefix of it.")
+]
+Cases = Annotated[
+    list[str] | None,
+    typer.Option("--case", metavar="TEXT", help="Only the cases whose names hold TEXT. Repeatable."),
+]
+RankingName = Annotated[
+    str | None,
+    typer.Option("--ranking", metavar="TEXT", help="Another device's results: any part of their name."),
+]
+
+
+def setting(kind: Any, flag: str, metavar: str, text: str, panel: str) -> Any:
+    """A flag that overrides the key of its name in harness.toml. None means that it was not given."""
+    return Annotated[
+        kind | None, typer.Option(flag, metavar=metavar or None, help=text, rich_help_panel=panel)
+    ]
+
+
+EVALUATION_FLAGS = {
+    "device": setting(
+        str, "--device", "auto|cuda|cuda:N|cpu", "auto takes the GPUs, or else the CPU.", "Evaluation"
+    ),
+    "problem": setting(str, "--problem", "NAME|DIR", "qr_v2, or a problem folder. Remembered.", "Evaluation"),
+    "contract": setting(
+        str, "--contract", "strict|contest", "contest drops the robustness set.", "Evaluation"
+    ),
+    "timeout": setting(float, "--timeout", "SECONDS", "Limit on one candidate's run.", "Evaluation"),
+    "build_timeout": setting(float, "--build-timeout", "SECONDS", "Limit on building it.", "Evaluation"),
+    "backend": setting(str, "--backend", "NAME", "local, ssh://HOST, ray, modal or popcorn.", "Evaluation"),
+    "rules": setting(
+        str, "--rules", "popcorn", "Hold candidates to the contest server's rules.", "Evaluation"
+    ),
+    "no_sandbox": setting(
+        bool, "--no-sandbox", "", "Run unconfined. Recorded with each result.", "Evaluation"
+    ),
+}
+MODEL_FLAGS = {
+    "model": setting(list[str], "--model", "NAME", "The model. Repeat it to let several compete.", "Models"),
+    "base_url": setting(str, "--base-url", "URL", "An OpenAI-compatible server.", "Models"),
+    "api": setting(
+        str, "--api", "responses|chat", "By default chat with a base URL, else responses.", "Models"
+    ),
+    "reasoning_effort": setting(str, "--reasoning-effort", "E", "Passed to the model.", "Models"),
+}
+
+
+def with_flags(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Adds settings flags to a command, which gets their values through `settings_of`."""
+    flags = {name: annotation for group in groups for name, annotation in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def wrapper(ctx: typer.Context, **arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in flags}
+            ctx.meta["flags"] = {name: value for name, value in given.items() if value not in (None, [])}
+            command(ctx, **arguments)
+
+        signature = inspect.signature(command)
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in flags.items()
+        ]
+        wrapper.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *added])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {**command.__annotations__, **flags}
+        return wrapper
+
+    return decorate
+
+
+evaluating = with_flags(EVALUATION_FLAGS)
+
+
+def workspace_of(ctx: typer.Context) -> Workspace:
+    assert isinstance(ctx.obj, Workspace)
+    return ctx.obj
+
+
+def settings_of(ctx: typer.Context) -> "Settings":
+    from harness.config import load_settings
+
+    return load_settings(workspace_of(ctx), ctx.meta.get("flags"))
+
+
+def archive_of(ctx: typer.Context) -> "Archive":
+    from harness.archive import Archive
+
+    return Archive(workspace_of(ctx).candidates)
+
+
+def resolve_ids(ctx: typer.Context, *prefixes: str) -> list[str]:
+    """Comes before a lab is opened, so that a mistyped id does not wait for torch to load."""
+    with archive_of(ctx) as archive:
+        return [archive.history().resolve(prefix) for prefix in prefixes]
+
+
+@contextmanager
+def lab_of(ctx: typer.Context) -> Iterator["Lab"]:
+    from harness.lab import open_lab
+
+    with open_lab(workspace_of(ctx), settings_of(ctx)) as lab:
+        lab.say = tell
+        for notice in dict.fromkeys([*lab.rig.notices, *lab.problem.notices(lab.ranking.device_type)]):
+            tell(notice)
+        yield lab
+
+
+def choose_ranking(history: History, site: str, text: str | None) -> Ranking | None:
+    """The one that `text` names, or else the one last used here, or else the one last used anywhere."""
+    rankings = history.rankings()
+    if text is not None:
+        matches = [ranking for ranking in rankings if ranking.name == text] or [
+            ranking for ranking in rankings if text.lower() in ranking.name.lower()
+        ]
+        if len(matches) != 1:
+            names = "; ".join(ranking.name for ranking in matches or rankings) or "none yet"
+            how_many = "several rankings" if matches else "no ranking"
+            raise UsageError("unknown_ranking", f"{text!r} matches {how_many}. Choose from: {names}.")
+        return matches[0]
+    events: list[Attempt | Measurement] = [*history.events(Attempt), *history.events(Measurement)]
+    latest = max(events, key=lambda event: (event.site == site, event.time, event.id), default=None)
+    return latest.ranking if latest else None
+
+
+def tell(text: str) -> None:
+    """Progress goes to stderr. A closed terminal is no reason to stop."""
+    with contextlib.suppress(OSError):
+        print(inert(text), file=sys.stderr, flush=True)
+
+
+def emit(as_json: bool, document: Any, view: "Callable[[], RenderableType] | str") -> None:
+    """Prints a command's result, for a program or for a person."""
+    if as_json:
+        _write_json(document)
+    elif isinstance(view, str):
+        print(inert(view))
+    else:
+        from harness.views.terminal import console
+
+        console().print(view())
+
+
+_document_written = False
+
+
+def _write_json(document: Any) -> None:
+    global _document_written
+    if not _document_written:
+        _document_written = True
+        print(json.dumps(to_json(document), indent=2), flush=True)
+
+
+def error_document(error: HarnessError) -> dict[str, Any]:
+    return {"error": {"code": error.code, "message": error.message}}
+
+
+def fail(error: HarnessError, as_json: bool) -> int:
+    tell(f"error: {error.message}")
+    if as_json:
+        with contextlib.suppress(OSError):
+            _write_json(error_document(error))
+    return error.exit_status

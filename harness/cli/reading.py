@@ -1,0 +1,124 @@
+"""Commands that only read. They work during a search, and never import torch."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.cli.common import CandidateId, Json, RankingName, archive_of, choose_ranking, emit, workspace_of
+from harness.codec import to_json
+from harness.errors import HarnessError, UsageError
+from harness.files import write_atomically
+from harness.spending import latest_run, spending
+from harness.text import inert
+from harness.views import tables
+from harness.views.plain import diff_text, source_text, write_csv
+
+DEFAULT_TOP = 20
+NOTHING_YET = "The archive is empty. Run `harness search` first."
+
+
+def leaderboard(
+    ctx: typer.Context,
+    top: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help=f"The first N. Default {DEFAULT_TOP}.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every candidate, failures last.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Write CSV, with a column per case.")] = False,
+    ranking_name: RankingName = None,
+    as_json: Json = False,
+) -> None:
+    """Rank this device's candidates."""
+    if as_csv and as_json:
+        raise UsageError("usage", "Choose one of --csv and --json.")
+    with archive_of(ctx) as archive:
+        history = archive.history()
+        ranking = choose_ranking(history, archive.site, ranking_name)
+    records = history.records(ranking.name) if ranking else []
+    shown = (
+        records[:top]
+        if everything
+        else [record for record in records if record.status == "ok"][: top or DEFAULT_TOP]
+    )
+    if as_csv:
+        write_csv(shown, sys.stdout)
+    elif ranking is None:
+        emit(as_json, [], NOTHING_YET)
+    else:
+        emit(as_json, shown, lambda: tables.leaderboard_view(history, ranking, shown))
+
+
+def show(
+    ctx: typer.Context,
+    candidate: CandidateId,
+    with_source: Annotated[bool, typer.Option("--source", help="Print its files.")] = False,
+    with_diff: Annotated[
+        bool, typer.Option("--diff", help="Print what changed from its first parent.")
+    ] = False,
+    ranking_name: RankingName = None,
+    as_json: Json = False,
+) -> None:
+    """One candidate: its cases, lineage and messages."""
+    with archive_of(ctx) as archive:
+        history = archive.history()
+        source_id = history.resolve(candidate)
+        chosen = choose_ranking(history, archive.site, ranking_name)
+        rankings = [chosen] if ranking_name else [chosen, *history.rankings()]
+        found = (history.record(ranking.name, source_id) for ranking in rankings if ranking)
+        if (record := next(filter(None, found), None)) is None:
+            raise HarnessError(
+                "not_measured", f"{source_id} has no result in that ranking. Leave --ranking out."
+            )
+        source = archive.source(source_id)
+        parent = archive.source(record.parents[0]) if record.parents else None
+    extras = {"source": source.files} if with_source else {}
+    diff = {"diff": diff_text(parent, source)} if with_diff else {}
+    emit(as_json, {**to_json(record), **extras, **diff}, lambda: tables.record_view(record, history))
+    if not as_json:
+        print(inert((source_text(source) if with_source else "") + diff.get("diff", "")), end="")
+
+
+def status(ctx: typer.Context, ranking_name: RankingName = None, as_json: Json = False) -> None:
+    """The run's state and spending."""
+    from harness.local_state import LocalState
+
+    running = LocalState(workspace_of(ctx)).running_search()
+    with archive_of(ctx) as archive:
+        history = archive.history()
+        ranking = choose_ranking(history, archive.site, ranking_name)
+    run = latest_run(history, archive.site)
+    spent, best = spending(history, run) if run else None, history.leader(ranking.name) if ranking else None
+    document = {
+        "running": running is not None,
+        "candidates": len(history.sources()),
+        "archive": str(archive.path),
+        "run": run or None,
+        "pid": (running or {}).get("pid"),
+        "spent": spent,
+        "best": best,
+        "ranking": ranking.name if ranking else None,
+        "rankings": [each.name for each in history.rankings()],
+    }
+    emit(as_json, document, lambda: tables.status_view(history, archive.path, run, running, best))
+
+
+def report(
+    ctx: typer.Context,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")] = Path("report.html"),
+    ranking_name: RankingName = None,
+    as_json: Json = False,
+) -> None:
+    """Write the night's results as one self-contained HTML page."""
+    from harness.search.ideas import list_ideas
+    from harness.views.report import render_report
+
+    with archive_of(ctx) as archive:
+        history = archive.history()
+        if (ranking := choose_ranking(history, archive.site, ranking_name)) is None:
+            raise HarnessError("empty_archive", NOTHING_YET)
+        page = render_report(history, ranking.name, archive.source, list_ideas(history, ranking.name))
+    if to.is_dir():
+        raise UsageError("bad_path", f"{to} is a folder. Name a file, such as report.html.")
+    write_atomically(to, page)
+    emit(as_json, {"path": str(to.absolute())}, f"Wrote {to}.")

@@ -1,0 +1,102 @@
+"""Asks a backend until the answer is about the candidate, and not about the machine."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from harness.errors import HarnessError, RunOver
+from harness.evaluate.protocol import Backend, Job
+from harness.problems.protocol import Problem
+from harness.records import DeviceType, Pairing, Verdict
+from harness.sources import Source
+
+TRIES = 3
+LONGEST_PAUSE_SECONDS = 60.0
+# A full disk or a lost GPU looks like one of these.
+_MAY_BE_THE_MACHINE = ("build_error", "crash", "timeout", "inconclusive")
+
+
+def health_check(problem: Problem, device_type: DeviceType) -> Job:
+    """A small job that passes on any working machine."""
+    smallest = min(problem.benchmarks(device_type), key=lambda case: case.least_bytes)
+    return Job(problem.reference(), cases=(smallest.name,))
+
+
+class Instrument:
+    def __init__(self, backend: Backend, health_check: Job, say: Callable[[str], None]) -> None:
+        self.patience_seconds = 0.0  # how long to wait for a broken machine to come back
+        self._backend = backend
+        self._health_check = health_check
+        self._say = say
+        self._aborted = threading.Event()
+
+    def abort(self) -> None:
+        """Ends the jobs in flight, whose callers get RunOver."""
+        self._aborted.set()
+        self._backend.close()
+
+    def evaluate(self, job: Job) -> Verdict:
+        seconds = 0.0
+        for _ in range(TRIES):
+            verdict = self._run(job)
+            seconds += verdict.device_seconds
+            verdict = self._blame(verdict)
+            if verdict.status != "inconclusive":
+                break
+        return replace(verdict, device_seconds=seconds)
+
+    def compare(self, challenger: Source, incumbent: Source) -> Pairing:
+        seconds = 0.0
+        for _ in range(TRIES):
+            self._raise_if_aborted()
+            pairing = self._backend.compare(challenger, incumbent)
+            self._raise_if_aborted()
+            seconds += pairing.device_seconds
+            if pairing.failure:
+                pairing = replace(pairing, failure=self._blame(pairing.failure))
+            if pairing.failure is None or pairing.failure.status != "inconclusive":
+                break
+        return replace(pairing, device_seconds=seconds)
+
+    def _blame(self, verdict: Verdict) -> Verdict:
+        """A failure counts against a candidate only if the reference still works."""
+        if verdict.status not in _MAY_BE_THE_MACHINE or verdict.stage == "static":
+            return verdict
+        health = self._run(self._health_check)
+        if _passed(health):
+            return verdict
+        self._wait_for_machine(health)
+        return replace(verdict, status="inconclusive", message=f"The reference failed too: {health.message}")
+
+    def _wait_for_machine(self, health: Verdict) -> None:
+        if not self.patience_seconds:
+            return
+        deadline = time.monotonic() + self.patience_seconds
+        pause = 1.0
+        while not _passed(health):
+            if (left := deadline - time.monotonic()) <= 0:
+                raise HarnessError(
+                    "machine_failed",
+                    f"Even the reference has failed for {self.patience_seconds / 60:g} minutes: "
+                    f"{health.message}\n"
+                    "Run `harness doctor`, mend the machine, then run `harness search --resume`.",
+                )
+            self._say(f"The reference fails too, so the machine is at fault. Waiting. {health.message}")
+            self._aborted.wait(min(pause, left))
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+            health = self._run(self._health_check)
+
+    def _run(self, job: Job) -> Verdict:
+        self._raise_if_aborted()
+        verdict = self._backend.evaluate(job)
+        self._raise_if_aborted()
+        return verdict
+
+    def _raise_if_aborted(self) -> None:
+        if self._aborted.is_set():
+            raise RunOver("interrupted")
+
+
+def _passed(verdict: Verdict) -> bool:
+    return verdict.status in ("ok", "partial")

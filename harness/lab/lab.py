@@ -1,0 +1,275 @@
+"""Stores sources, measures them, and decides which of them leads."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.archive import Archive
+from harness.errors import HarnessError, UsageError
+from harness.evaluate.protocol import Backend, Job
+from harness.events import Attempt, Comparison, Measurement
+from harness.history import History, make_record
+from harness.lab.instrument import Instrument, health_check
+from harness.problems.protocol import Problem
+from harness.records import Origin, Record, Verdict
+from harness.significance import decide
+from harness.sources import Source
+from harness.standings import wins_a_shape
+from harness.workspace import Workspace
+
+MAX_NOTE_CHARACTERS = 4000
+MAX_IDEA_CHARACTERS = 80
+# 5% on one of twelve cases is 0.4% of the score, which one measurement's noise can hide.
+SCORE_NOISE = 0.01
+CASE_GAIN = 0.03
+
+
+@dataclass(frozen=True)
+class Proposal:
+    source: Source
+    origin: Origin
+    parents: Sequence[str] = ()  # sources
+    idea: str = ""  # by default the first parent's
+    note: str = ""
+    assignment: str = ""
+    model: str = ""
+    usd: float | None = None
+    tokens: int = 0
+
+
+class Lab:
+    """Safe to use from several threads."""
+
+    def __init__(
+        self, workspace: Workspace, archive: Archive, backend: Backend, problem: Problem, rules: str = ""
+    ) -> None:
+        self.workspace = workspace
+        self.archive = archive
+        self.backend = backend
+        self.problem = problem
+        self.rules = rules
+        self.rig = backend.rig()
+        self.ranking = self.rig.ranking
+        self.run = ""  # the search that new events belong to
+        self.say: Callable[[str], None] = lambda text: None
+        self._reference = problem.reference()
+        check = health_check(problem, self.ranking.device_type)
+        self.instrument = Instrument(backend, check, lambda text: self.say(text))
+        self._contest = threading.Lock()  # each challenger meets the leader of the moment
+
+    def history(self) -> History:
+        return self.archive.history()
+
+    def record(self, source: str) -> Record | None:
+        return self.history().record(self.ranking.name, source)
+
+    def records(self) -> list[Record]:
+        return self.history().records(self.ranking.name)
+
+    def leader(self) -> Record | None:
+        return self.history().leader(self.ranking.name)
+
+    def match_cases(self, texts: Sequence[str]) -> tuple[str, ...]:
+        """The tests and timed cases whose names hold any of the texts."""
+        timed = [case.name for case in self.problem.benchmarks(self.ranking.device_type)]
+        names = dict.fromkeys([*(case.name for case in self.problem.tests(self.ranking.device_type)), *timed])
+        matched: list[str] = []
+        for text in texts:
+            wanted = text.lower().replace("×", "x")
+            if not (found := [name for name in names if wanted in name.lower()]):
+                raise UsageError(
+                    "unknown_case", f"No case matches {text!r}. The timed ones: {'; '.join(timed)}."
+                )
+            matched += found
+        return tuple(dict.fromkeys(matched))
+
+    def evaluate(self, source: Source, cases: Sequence[str] = (), replay: str = "") -> Record:
+        """Checks and times a source, with the robustness set, and archives nothing."""
+        job = Job(source, self.match_cases(cases), verify=not (cases or replay), replay=replay)
+        verdict = self._ask(job)
+        baseline = self.history().baseline(self.ranking.name)
+        if verdict.status == "ok" and not (baseline and self._is_current(baseline)):
+            reference = verdict if source.id == self._reference.id else self._ask(Job(self._reference))
+            baseline = Measurement(source=self._reference.id, ranking=self.ranking, verdict=reference)
+        attempts = self.history().attempts(source.id)
+        attempt = (
+            attempts[0] if attempts else Attempt(source=source.id, ranking=self.ranking, origin="submitted")
+        )
+        known = self.record(source.id)
+        return make_record(
+            attempt, known.parents if known else (), self.ranking, verdict, verdict.verified, baseline
+        )
+
+    def store(self, proposal: Proposal) -> Attempt:
+        """Comes before evaluation, since a model may have been paid for the source."""
+        history = self.history()
+        for attempt in history.attempts(proposal.source.id):
+            if proposal.assignment and attempt.assignment == proposal.assignment:
+                return attempt
+        parents = [
+            _attempt_to_follow(history, source, proposal) for source in dict.fromkeys(proposal.parents)
+        ]
+        attempt = Attempt(
+            run=self.run,
+            source=proposal.source.id,
+            ranking=self.ranking,
+            origin=proposal.origin,
+            parents=tuple(parent.id for parent in parents),
+            idea=(proposal.idea.strip() or (parents[0].idea if parents else proposal.origin))[
+                :MAX_IDEA_CHARACTERS
+            ],
+            note=proposal.note[:MAX_NOTE_CHARACTERS],
+            assignment=proposal.assignment,
+            model=proposal.model,
+            usd=proposal.usd,
+            tokens=proposal.tokens,
+        )
+        return self.archive.add_attempt(attempt, proposal.source)
+
+    def judge(self, source: Source, cases: tuple[str, ...] = (), again: bool = False) -> Record:
+        """Measures a stored source unless it has a standing verdict, then lets it contend for the lead."""
+        known = self.record(source.id)
+        unsettled = ["pending", "partial", "inconclusive"] + (
+            ["build_error", "crash", "timeout"] if again else []
+        )
+        if known is None or known.status in unsettled or not self.measured_here(source.id):
+            self.measure(source, cases, verify=bool(known and known.verified and not cases))
+        if not cases:
+            self.contend(source)
+        return self.stored_record(source.id)
+
+    def measure(self, source: Source, cases: tuple[str, ...] = (), verify: bool = False) -> Verdict:
+        leader, known = self.leader(), self.record(source.id)
+        job = Job(
+            source,
+            cases,
+            verify=verify,
+            parent=known.parents[0] if known and known.parents else "",
+            leader_us={case.name: case.us for case in leader.cases} if leader else {},
+        )
+        verdict = self._ask(job)
+        self._store_verdict(source.id, verdict)
+        return verdict
+
+    def contend(self, source: Source, verify_anyway: bool = False) -> None:
+        """A candidate that would lead, overall or on a shape, meets the leader and the robustness set."""
+        with self._contest:
+            record, leader = self.record(source.id), self.leader()
+            if record is None or record.status != "ok" or record.verified:
+                return
+            wanted = verify_anyway or leader is None or wins_a_shape(record, self.records())
+            if leader and (wanted or _may_beat(record, leader)):
+                comparison = self._met(source.id, leader.id) or self.compare(
+                    source, self.archive.source(leader.id)
+                )
+                if comparison is None:
+                    return
+                wanted = wanted or comparison.gain
+            if wanted:
+                self.say(f"Verifying {source.id[:8]} from a cold build.")
+                self.measure(source, verify=True)
+
+    def compare(self, challenger: Source, incumbent: Source) -> Comparison | None:
+        """Stores a paired measurement. None if it did not finish."""
+        self.say(f"Timing {challenger.id[:8]} against {incumbent.id[:8]}, in pairs.")
+        pairing = self.instrument.compare(challenger, incumbent)
+        if pairing.failure:
+            failure = replace(pairing.failure, device_seconds=pairing.device_seconds)
+            self._store_verdict(pairing.failed_source or challenger.id, failure)
+            return None
+        decision = decide(pairing)
+        comparison = Comparison(
+            run=self.run,
+            challenger=challenger.id,
+            incumbent=incumbent.id,
+            ranking=self.ranking,
+            pairing=pairing,
+            gain=decision.gain,
+            ratio=decision.ratio,
+            p_value=decision.p_value,
+        )
+        self.archive.append(comparison)
+        self.archive.mark_best(self.ranking.name)
+        return comparison
+
+    def profile(self, source: Source, text: str = "") -> str:
+        """Profiles the first timed case that matches, or by default the one that takes longest."""
+        timed = [case.name for case in self.problem.benchmarks(self.ranking.device_type)]
+        names = [name for name in self.match_cases([text]) if name in timed]
+        if not names:
+            raise UsageError("unknown_case", f"{text!r} matches no timed case. They are: {'; '.join(timed)}.")
+        if not text and (known := self.record(source.id)) and known.cases:
+            names = [max(known.cases, key=lambda case: case.us).name]
+        return self.backend.profile(source, names[0])
+
+    def ensure_baseline(self) -> None:
+        baseline = self.history().baseline(self.ranking.name)
+        if baseline and self._is_current(baseline):
+            return
+        self.say("Measuring the reference, for the speedups.")
+        verdict = self.measure(self._reference)
+        if verdict.status != "ok":
+            raise HarnessError(
+                "reference_failed",
+                f"The problem's reference ends as {verdict.status} here: {verdict.message}\n"
+                "Run `harness doctor` to check the machine, or raise --timeout.",
+            )
+
+    def measured_here(self, source: str, verified: bool = False) -> bool:
+        """Whether it has a verdict from this workspace and toolchain, and not only an imported one."""
+        return any(
+            self._is_current(measurement)
+            and measurement.verdict.status not in ("inconclusive", "partial")
+            and (measurement.verdict.verified or not verified)
+            for measurement in self.history().measurements(self.ranking.name, source)
+        )
+
+    def stored_record(self, source: str) -> Record:
+        record = self.record(source)
+        assert record is not None, "every stored attempt has a record"
+        return record
+
+    def _is_current(self, measurement: Measurement) -> bool:
+        then, now = measurement.verdict.environment, self.rig.environment
+        return (
+            measurement.site == self.archive.site
+            and then.versions == now.versions
+            and measurement.verdict.checks_version == self.rig.checks_version
+        )
+
+    def _met(self, challenger: str, incumbent: str) -> Comparison | None:
+        """Their earlier comparison here. Asking again until one comes out lucky would void its level."""
+        for comparison in reversed(self.history().events(Comparison)):
+            same_pair = (comparison.challenger, comparison.incumbent) == (challenger, incumbent)
+            if same_pair and comparison.ranking == self.ranking and comparison.site == self.archive.site:
+                return comparison
+        return None
+
+    def _ask(self, job: Job) -> Verdict:
+        return self.instrument.evaluate(replace(job, failure_dir=str(self.workspace.logs / "failures")))
+
+    def _store_verdict(self, source: str, verdict: Verdict) -> None:
+        if not verdict.environment.versions:  # it failed before it reached a device
+            verdict = replace(verdict, environment=self.rig.environment)
+        verdict = replace(verdict, checks_version=self.rig.checks_version)
+        is_reference = source == self._reference.id
+        self.archive.append(
+            Measurement(
+                run=self.run, source=source, ranking=self.ranking, verdict=verdict, is_reference=is_reference
+            )
+        )
+        if verdict.verified or len(self.history().measurements(self.ranking.name, source)) > 1:
+            self.archive.mark_best(self.ranking.name)
+
+
+def _attempt_to_follow(history: History, parent: str, proposal: Proposal) -> Attempt:
+    """Of a parent's attempts, the latest under the same idea, or else the one that first reached it."""
+    attempts = history.attempts(history.resolve(parent) if not history.attempts(parent) else parent)
+    return next((attempt for attempt in reversed(attempts) if attempt.idea == proposal.idea), attempts[0])
+
+
+def _may_beat(record: Record, leader: Record) -> bool:
+    ratio = (record.score_us or 0.0) / (leader.score_us or 1.0)
+    leader_us = {case.name: case.us for case in leader.cases}
+    gains_on_a_case = any(case.us < (1 - CASE_GAIN) * leader_us.get(case.name, 0.0) for case in record.cases)
+    return ratio < 1 or (ratio < 1 + SCORE_NOISE and gains_on_a_case)

@@ -1,0 +1,157 @@
+"""A proposer's way to the lab and the budget, for one assignment."""
+
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.errors import RunOver
+from harness.events import Assignment, AssignmentEnd, Event
+from harness.lab import Proposal
+from harness.proposing import Evidence, Proposer, Reservation
+from harness.records import Origin, Record
+from harness.search.evidence import gather_evidence
+from harness.search.run import Run
+from harness.sources import Source
+
+
+class AssignmentDesk:
+    """Implements `Desk`."""
+
+    def __init__(self, run: Run, assignment: Assignment, origin: Origin, seat: str, quota: float) -> None:
+        self.new_sources = 0
+        self._run = run
+        self._lab = run.lab
+        self._assignment = assignment
+        self._origin = origin
+        self._seat = seat
+        self._quota = quota
+        self._parents: Sequence[str] = assignment.parents
+        self._idea = assignment.idea
+        self._cost = _Cost()
+
+    @property
+    def stopping(self) -> threading.Event:
+        return self._run.stopping
+
+    @property
+    def log_dir(self) -> Path:
+        return self._run.journal.folder
+
+    def evidence(self) -> Evidence:
+        return gather_evidence(self._lab)
+
+    def submit(
+        self,
+        source: Source,
+        *,
+        note: str = "",
+        cases: Sequence[str] = (),
+        parents: Sequence[str] | None = None,
+        idea: str | None = None,
+    ) -> Record:
+        names = self._lab.match_cases(cases)
+        is_new = not self._lab.history().attempts(source.id)
+        paid_for = self._origin == "model"
+        if not paid_for:
+            self._raise_if_stopping()
+        if is_new and self.new_sources >= self._quota:
+            raise RunOver("quota")
+        self._idea = idea or self._idea
+        proposal = Proposal(
+            source,
+            self._origin,
+            parents=self._parents if parents is None else parents,
+            idea=self._idea,
+            note=note,
+            assignment=self._assignment.id,
+            model=self._assignment.proposer if paid_for else "",
+            usd=self._cost.usd,
+            tokens=self._cost.tokens,
+        )
+        # Listed before it is stored, so that a run whose last candidate this is waits for its verdict.
+        with self._run.on_device(f"{source.id[:8]} for {self._seat}"):
+            self._run.budget.admit(proposal)
+            self._parents, self._cost = (source.id,), _Cost()
+            self.new_sources += is_new
+            if self._run.halted.is_set():  # it stays pending, and the next search evaluates it
+                raise RunOver("stop")
+            record = self._lab.judge(source, names)
+            if is_new and record.status != "inconclusive":
+                self._run.last_progress = time.monotonic()
+            self._run.report(record)
+        return record
+
+    def run_script(self, source: Source, script: str) -> str:
+        self._raise_if_stopping()
+        with self._run.on_device(f"a script for {self._seat}"), self._run.budget.device_time():
+            return self._lab.backend.run_script(source, script)
+
+    def profile(self, source: Source, case: str) -> str:
+        self._raise_if_stopping()
+        with self._run.on_device(f"a profile for {self._seat}"), self._run.budget.device_time():
+            return self._lab.profile(source, case)
+
+    def reserve(self, model: str, usd: float | None, tokens: int) -> Reservation:
+        if self._run.budget.candidates_left() <= 0:
+            raise RunOver("max_candidates")
+        return _Counted(self._run.budget.reserve(model, usd, tokens, self._assignment.id), self._cost)
+
+    def allowance(self) -> tuple[float | None, int | None]:
+        return self._run.budget.allowance()
+
+    def remember(self, event: Event) -> None:
+        self._lab.archive.append(replace(event, run=self._lab.run))
+
+    def say(self, text: str) -> None:
+        self._run.activities[self._seat] = text
+        self._run.journal.write("activity", seat=self._seat, assignment=self._assignment.id, text=text)
+
+    def _raise_if_stopping(self) -> None:
+        if self.stopping.is_set():
+            raise RunOver("stop")
+
+
+@dataclass
+class _Cost:
+    """What has been spent since the last attempt."""
+
+    usd: float | None = 0.0
+    tokens: int = 0
+
+
+@dataclass(frozen=True)
+class _Counted:
+    booking: Reservation
+    cost: _Cost
+
+    def settle(self, usd: float | None, tokens: int) -> None:
+        self.booking.settle(usd, tokens)
+        self.cost.usd = None if usd is None or self.cost.usd is None else self.cost.usd + usd
+        self.cost.tokens += tokens
+
+
+def carry_out(
+    run: Run,
+    proposer: Proposer,
+    assignment: Assignment,
+    origin: Origin,
+    seat: str,
+    quota: float = float("inf"),
+) -> AssignmentDesk:
+    """Has a proposer work on a stored assignment, and stores its end however that comes."""
+    desk = AssignmentDesk(run, assignment, origin, seat, quota)
+    run.journal.write("assignment", assignment=assignment)
+    run.tell(f"{seat}: {assignment.move} {assignment.idea or 'a new idea'}. {assignment.reason}")
+    desk.say(f"{assignment.move} {assignment.idea}")
+    note = ""
+    try:
+        note = proposer.work(assignment, desk)
+    finally:
+        run.budget.abandon(assignment.id)
+        run.activities[seat] = "idle"
+        if not run.finished.is_set():
+            run.lab.archive.append(AssignmentEnd(run=run.lab.run, assignment=assignment.id, note=note[:4000]))
+    run.journal.write("assignment_end", assignment=assignment.id, note=note)
+    return desk

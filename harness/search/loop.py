@@ -1,0 +1,169 @@
+"""A search from its start to its end: watches the limits while the crew works."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from harness.codec import to_json
+from harness.errors import HarnessError
+from harness.events import RunMark
+from harness.lab import Proposal
+from harness.lab.upkeep import prepare
+from harness.local_state import LocalState
+from harness.progress import Snapshot
+from harness.records import Record
+from harness.search.crew import MAX_BARREN_ASSIGNMENTS, Crew, Staff
+from harness.search.ideas import list_ideas
+from harness.search.journal import prune_logs
+from harness.search.run import Run
+from harness.spending import Spending
+
+TICK_SECONDS = 0.1
+SHOW_SECONDS = 1.0
+HEARTBEAT_SECONDS = 60.0
+GRACE_SECONDS = 20.0  # for evaluations in flight when time is up
+NO_PROGRESS_SECONDS = 3600.0
+# These limits do not bear on evaluating what has already been written and paid for.
+_LETS_WORK_FINISH = ("max_candidates", "budget_usd", "max_tokens")
+
+
+@dataclass(frozen=True)
+class Summary:
+    run: str
+    stopped: str  # a limit's name, or exhausted, stop, interrupted or error
+    best: Record | None
+    spent: Spending
+    error: HarnessError | None
+
+
+class Search:
+    def __init__(self, run: Run, staff: Staff, interrupted: threading.Event) -> None:
+        self._run = run
+        self._lab = run.lab
+        self._crew = Crew(run, staff)
+        self._interrupted = interrupted
+        self._state = LocalState(run.lab.workspace)
+        self._spent = run.budget.spent()
+        self._events_counted = 0
+        self._shown = 0.0
+        self._heartbeat = time.monotonic()
+
+    def carry_on(self, seeds: Sequence[Proposal], resumed: bool) -> Summary:
+        run, lab = self._run, self._lab
+        limits = run.budget.limits
+        lab.archive.append(
+            RunMark(
+                run=lab.run, action="resume" if resumed else "start", ranking=lab.ranking.name, limits=limits
+            )
+        )
+        run.journal.write("start", limits=limits, ranking=lab.ranking, environment=lab.rig.environment)
+        prune_logs(lab.workspace.logs)
+        self._crew.start(lambda: prepare(lab, seeds, run.report))
+        try:
+            while not (stopped := self._reason_to_stop()):
+                self._tick()
+            self._wind_down(stopped)
+        except HarnessError as error:
+            self._crew.error = self._crew.error or error
+        finally:
+            run.stopping.set()
+            run.halted.set()
+            lab.instrument.abort()
+        return self._finish(
+            "interrupted" if self._interrupted.is_set() else "error" if self._crew.error else stopped
+        )
+
+    def _reason_to_stop(self) -> str:
+        idle = not self._crew.busy  # read first: what a thread did before it ended must be seen below
+        if self._interrupted.is_set():
+            return "interrupted"
+        if self._crew.error:
+            return "error"
+        if self._state.stop_requested():
+            return "stop"
+        if limit := self._run.budget.reached(self._count()):
+            return limit
+        if idle and self._crew.barren >= MAX_BARREN_ASSIGNMENTS:
+            self._fail(f"{self._crew.barren} assignments in a row gave no new kernel.")
+        elif idle and not any(record.status in ("ok", "partial") for record in self._lab.records()):
+            self._crew.error = HarnessError(
+                "no_working_kernel",
+                "No seed works here. `harness show ID` says why; a model could repair one.",
+            )
+        elif time.monotonic() - self._run.last_progress > NO_PROGRESS_SECONDS:
+            self._fail("An hour has passed with no verdict on a new kernel.")
+        return "error" if self._crew.error else "exhausted" if idle else ""
+
+    def _fail(self, cause: str) -> None:
+        remedy = f"The transcripts and events are in {self._run.journal.folder}."
+        self._crew.error = HarnessError("no_progress", f"{cause} {remedy}")
+
+    def _wind_down(self, stopped: str) -> None:
+        """Lets work in flight finish, for as long as the reason for stopping allows."""
+        run = self._run
+        if stopped == "max_candidates":  # a limit of 0 still evaluates the seeds
+            self._wait_while(lambda: self._crew.preparing)
+        run.stopping.set()
+        if stopped in _LETS_WORK_FINISH:
+            self._wait_while(lambda: bool(run.evaluating) or run.budget.calls_in_flight > 0)
+            self._wait_while(lambda: self._crew.busy and not run.evaluating, seconds=2)
+            self._wait_while(lambda: bool(run.evaluating))
+        run.halted.set()
+        self._wait_while(lambda: bool(run.evaluating), seconds=GRACE_SECONDS)
+
+    def _wait_while(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
+        """With no `seconds`, it waits until a stop is asked for or the run's hours are up."""
+        deadline = time.monotonic() + (seconds or self._run.budget.seconds_left)
+        while condition() and time.monotonic() < deadline and not self._interrupted.is_set():
+            if seconds is None and self._state.stop_requested():
+                return
+            self._tick()
+
+    def _finish(self, stopped: str) -> Summary:
+        run, lab, error = self._run, self._lab, self._crew.error
+        deadline = time.monotonic() + 2
+        while self._crew.busy and time.monotonic() < deadline:
+            time.sleep(TICK_SECONDS / 5)
+        run.finished.set()
+        with contextlib.suppress(HarnessError):  # on a full disk, the error that ended the run says more
+            lab.archive.append(
+                RunMark(run=lab.run, action="end", stopped=stopped, message=error.code if error else "")
+            )
+        run.journal.write("end", stopped=stopped, message=error.message if error else "")
+        return Summary(lab.run, stopped, lab.leader(), run.budget.spent(), error)
+
+    def _count(self) -> Spending:
+        if (events := len(self._lab.history())) != self._events_counted:
+            self._events_counted, self._spent = events, self._run.budget.spent()
+        return replace(self._spent, seconds=self._run.budget.seconds)
+
+    def _tick(self) -> None:
+        time.sleep(TICK_SECONDS)
+        now = time.monotonic()
+        if now - self._shown >= SHOW_SECONDS:
+            self._shown = now
+            self._show()
+        if now - self._heartbeat >= HEARTBEAT_SECONDS:
+            self._heartbeat = now
+            self._lab.archive.append(RunMark(run=self._lab.run, action="alive"))
+            prune_logs(self._lab.workspace.logs)
+
+    def _show(self) -> None:
+        run, lab = self._run, self._lab
+        snapshot = Snapshot(
+            device=lab.ranking.device,
+            limits=run.budget.limits,
+            spent=self._count(),
+            best=lab.leader(),
+            floor_us=lab.rig.floor_us,
+            ideas=list_ideas(lab.history(), lab.ranking.name),
+            activities=run.activities.copy(),
+            evaluating=tuple(run.evaluating),
+        )
+        run.display.update(snapshot)
+        doing = {"activities": snapshot.activities, "evaluating": snapshot.evaluating}
+        with contextlib.suppress(OSError):
+            self._state.write("search", to_json({"pid": os.getpid(), "run": lab.run, **doing}))

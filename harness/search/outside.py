@@ -1,0 +1,86 @@
+"""The method for an agent or a person outside the loop: take an assignment, submit a kernel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.agent.briefing import render_brief
+from harness.errors import UsageError
+from harness.events import Assignment, AssignmentEnd
+from harness.lab import Lab, Proposal
+from harness.lab.upkeep import default_seeds, prepare, refresh
+from harness.local_state import LocalState
+from harness.records import Record
+from harness.search.evidence import gather_evidence
+from harness.search.sampler import Sampler
+from harness.sources import Source
+
+
+@dataclass(frozen=True)
+class Handout:
+    assignment: str
+    parent: str | None
+    parents: tuple[str, ...]
+    idea: str
+    move: str
+    brief: str
+    reason: str
+
+
+def assign(lab: Lab, sampler: Sampler, proposer: str = "") -> Assignment:
+    """Stores the sampler's next assignment, with the decisions that led to it."""
+    choice = sampler.choose(lab.history(), lab.ranking, lab.rig.floor_us, lab.rig.environment.architecture)
+    assignment = replace(choice.assignment, run=lab.run, proposer=proposer)
+    lab.archive.append(*(replace(decision, run=lab.run) for decision in choice.decisions), assignment)
+    return assignment
+
+
+def next_assignment(lab: Lab, seed: int = 0) -> Handout:
+    _join_running_search(lab)
+    if not lab.records():
+        prepare(lab, default_seeds(lab), lambda record: None)
+    assignment = assign(lab, Sampler(seed))
+    return Handout(
+        assignment=assignment.id,
+        parent=assignment.parents[0] if assignment.parents else None,
+        parents=assignment.parents,
+        idea=assignment.idea,
+        move=assignment.move,
+        brief=render_brief(assignment, gather_evidence(lab), lab.workspace),
+        reason=assignment.reason,
+    )
+
+
+def submit(
+    lab: Lab,
+    source: Source,
+    *,
+    parents: Sequence[str] = (),
+    idea: str = "",
+    note: str = "",
+    assignment: str = "",
+    cases: Sequence[str] = (),
+) -> Record:
+    """Evaluates and archives a kernel. An assignment supplies the parents and the idea that are not given."""
+    history = lab.history()
+    parents = [history.resolve(parent) for parent in parents]
+    if assignment:
+        if (assigned := history.event(Assignment, assignment)) is None:
+            raise UsageError(
+                "unknown_assignment", f"There is no assignment {assignment!r}. `harness next` gives one."
+            )
+        parents, idea = parents or assigned.parents, idea or assigned.idea
+    names = lab.match_cases(cases)
+    _join_running_search(lab)
+    lab.store(Proposal(source, "submitted", parents=parents, idea=idea, note=note, assignment=assignment))
+    if not names:
+        refresh(lab)
+    if lab.judge(source, names, again=True).status == "ok":
+        lab.ensure_baseline()
+    if assignment and not any(end.assignment == assignment for end in history.events(AssignmentEnd)):
+        lab.archive.append(AssignmentEnd(run=lab.run, assignment=assignment, note=note))
+    return lab.stored_record(source.id)
+
+
+def _join_running_search(lab: Lab) -> None:
+    """Work done beside a search counts against its limits."""
+    lab.run = (LocalState(lab.workspace).running_search() or {}).get("run", "")

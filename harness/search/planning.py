@@ -1,0 +1,59 @@
+"""Turns settings into a run: its proposers, its limits and its id."""
+
+from collections.abc import Mapping, Sequence
+
+from harness.agent.setup import price_known
+from harness.config import Settings
+from harness.errors import UsageError
+from harness.lab import Lab
+from harness.proposing import Proposer
+from harness.records import Origin
+from harness.search.budget import LIMIT_NAMES, limits_of
+from harness.search.composer import Composer
+from harness.search.crew import SelfDirected, Staff
+from harness.search.tuner import Tuner
+from harness.spending import latest_run
+
+DEFAULT_HOURS = 8.0
+DEFAULT_BUDGET_USD = 20.0
+DEFAULT_UNPRICED_TOKENS = 10_000_000
+CPU_TRIAL_SECONDS = 75  # with start-up and the last verdict, a first try on a CPU stays under two minutes
+AGENTS_PER_DEVICE = 2
+
+
+def hire(lab: Lab, settings: Settings, agents: Sequence[Proposer], advisor: Proposer | None) -> Staff:
+    automatic: list[tuple[Origin, SelfDirected]] = []
+    if not settings.no_compose:
+        automatic.append(("composer", Composer()))
+    if not settings.no_tune:
+        automatic.append(("tuner", Tuner(settings.random_seed)))
+    seats = (settings.agents or AGENTS_PER_DEVICE * lab.rig.slots) if agents else 0
+    return Staff(agents, seats, advisor, automatic, settings.random_seed)
+
+
+def run_to_resume(lab: Lab) -> str:
+    if not (run := latest_run(lab.history(), lab.archive.site)):
+        raise UsageError(
+            "nothing_to_resume", "No search has run in this workspace. Start one without --resume."
+        )
+    return run
+
+
+def unpriced_models(settings: Settings, staff: Staff) -> list[str]:
+    names = [agent.name for agent in staff.agents] + (
+        [settings.advisor] if staff.advisor and settings.advisor else []
+    )
+    return [name for name in names if not price_known(settings, name)]
+
+
+def choose_limits(lab: Lab, settings: Settings, staff: Staff) -> Mapping[str, float]:
+    """The defaults, then what a resumed run had, then what the settings say."""
+    given = {name: float(value) for name in LIMIT_NAMES if (value := getattr(settings, name)) is not None}
+    defaults = {"hours": DEFAULT_HOURS}
+    if staff.agents:
+        defaults["budget_usd"] = DEFAULT_BUDGET_USD
+        if unpriced_models(settings, staff):
+            defaults["max_tokens"] = DEFAULT_UNPRICED_TOKENS
+    elif lab.ranking.device_type == "cpu" and not given:
+        defaults["hours"] = CPU_TRIAL_SECONDS / 3600
+    return defaults | limits_of(lab, lab.run) | given

@@ -1,0 +1,16 @@
+"""Makes text from users, models and candidates safe to show."""
+
+import re
+
+# Control characters, marks that reorder a line, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Text that cannot drive a terminal. Lines and tabs stay."""
+    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    line = inert(" ".join(text.split()))
+    return line if width is None or len(line) <= width else line[: width - 1] + "…"

@@ -1,0 +1,52 @@
+"""Results as plain text for other programs: CSV, source and diffs."""
+
+import csv
+import difflib
+from collections.abc import Sequence
+from typing import TextIO
+
+from harness.records import Record
+from harness.sources import Source
+from harness.text import one_line
+
+_COLUMNS = ("id", "status", "verified", "score_us", "speedup", "idea", "origin", "device", "note", "message")
+
+
+def write_csv(records: Sequence[Record], file: TextIO) -> None:
+    cases = list(dict.fromkeys(case.name for record in records for case in record.cases))
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(["rank", *_COLUMNS, "parents", *(_cell(f"{name} us") for name in cases)])
+    for rank, record in enumerate(records, 1):
+        us = {case.name: case.us for case in record.cases}
+        fields = [_cell(getattr(record, column)) for column in _COLUMNS]
+        writer.writerow([rank, *fields, " ".join(record.parents), *(us.get(name, "") for name in cases)])
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet runs text that starts with one of these signs as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = one_line(value)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+
+def source_text(source: Source) -> str:
+    return "".join(f"\n==> {name} <==\n{_ended(text)}" for name, text in source.files.items())
+
+
+def diff_text(parent: Source | None, source: Source) -> str:
+    before = parent.files if parent else {}
+    return "".join(
+        line
+        for name in sorted({*before, *source.files})
+        for line in difflib.unified_diff(
+            _ended(before.get(name, "")).splitlines(keepends=True),
+            _ended(source.files.get(name, "")).splitlines(keepends=True),
+            f"a/{name}",
+            f"b/{name}",
+        )
+    )
+
+
+def _ended(text: str) -> str:
+    return text if not text or text.endswith("\n") else text + "\n"

@@ -1,0 +1,276 @@
+"""Results as tables and lines for a terminal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from harness.events import Comparison, RunMark
+from harness.history import History
+from harness.proposing import Idea
+from harness.records import Ranking, Record
+from harness.spending import Spending, spending
+from harness.text import inert, one_line
+from harness.views.terminal import duration, microseconds, times
+
+SHORT_ID = 8
+MAX_ANCESTORS = 8
+_ENDINGS = {
+    "exhausted": "the tuner and the composer have nothing left to try",
+    "stop": "it was asked to stop",
+    "interrupted": "it was interrupted; `harness search --resume` continues it",
+    "error": "of an error",
+    "hours": "its time was up",
+    "target_us": "it reached its target",
+}
+
+
+def table(*headers: str, right: Iterable[str] = (), loose: Iterable[str] = ()) -> Table:
+    """On a narrow terminal only the `loose` columns give way."""
+    columns = [
+        Column(
+            header,
+            justify="right" if header in right else "left",
+            no_wrap=header not in loose,
+            overflow="fold",
+        )
+        for header in headers
+    ]
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+
+
+def standing(record: Record) -> str:
+    return record.status if record.status != "ok" else "verified" if record.verified else "provisional"
+
+
+def result_line(record: Record, leads: bool = False) -> str:
+    if record.score_us:
+        detail = f"{microseconds(record.score_us)} µs {times(record.speedup)}"
+    elif record.status == "partial" and record.cases:
+        detail = ", ".join(f"{case.name} {microseconds(case.us)} µs" for case in record.cases)
+    else:
+        detail = record.message
+    state, origin, idea = (one_line(text, 24) for text in (standing(record), record.origin, record.idea))
+    columns = f"{record.id[:SHORT_ID]}  {state:<12} {origin:<9} {idea:<24}"
+    return f"{columns} {one_line(detail, 110)}{'  <- best' if leads else ''}"
+
+
+def leaderboard_view(history: History, ranking: Ranking, records: Sequence[Record]) -> RenderableType:
+    leader = history.leader(ranking.name)
+    rows = table(
+        "#",
+        "id",
+        "µs",
+        "speedup",
+        "status",
+        "idea",
+        "origin",
+        "note",
+        right=("#", "µs", "speedup"),
+        loose=("idea", "note"),
+    )
+    for place, record in enumerate(records, 1):
+        rows.add_row(
+            str(place) if record.status == "ok" else "",
+            record.id[:SHORT_ID],
+            microseconds(record.score_us),
+            times(record.speedup),
+            one_line(standing(record)),
+            one_line(record.idea, 24),
+            one_line(record.origin),
+            one_line(record.note if record.status in ("ok", "partial") else record.message, 60),
+            style="bold" if record is leader else "" if record.status == "ok" else "dim",
+        )
+    title = Text(
+        one_line(f"{ranking.problem} on {ranking.device}, {ranking.contract} contract"), style="bold"
+    )
+    remarks = _remarks(history, ranking, records, leader)
+    return Group(title, rows, *(Text(one_line(remark), style="dim") for remark in remarks))
+
+
+def _remarks(
+    history: History, ranking: Ranking, shown: Sequence[Record], leader: Record | None
+) -> Iterable[str]:
+    passed = [record for record in shown if record.score_us]
+    if (total := len(history.records(ranking.name))) > len(shown):
+        yield f"{len(shown)} of {total} candidates. `harness leaderboard --all` lists every one."
+    if any(not record.verified for record in passed):
+        yield "Provisional: passed the tests and the timed cases, but has not run the robustness set."
+    if leader and any((record.score_us or 0) < (leader.score_us or 0) for record in passed):
+        yield "A lower score takes the lead only by winning a paired measurement."
+    if ranking.device_type == "cpu":
+        yield "These are CPU timings on small shapes. They say nothing about a GPU."
+    if (baseline := history.baseline(ranking.name)) and leader and leader.id == baseline.source:
+        yield "The reference leads: no candidate is measurably faster than it."
+    if any(not record.confinement for record in passed):
+        yield "Some of these ran outside the sandbox."
+    if others := [other.name for other in history.rankings() if other != ranking]:
+        yield f"Other rankings (--ranking): {'; '.join(others)}"
+
+
+def record_view(record: Record, history: History | None = None) -> RenderableType:
+    facts = {
+        "id": record.id,
+        "status": standing(record) + (f", at the {record.stage} stage" if record.stage else ""),
+        "score": f"{microseconds(record.score_us)} µs" if record.score_us else "",
+        "speedup": f"{times(record.speedup)} the reference" if record.speedup else "",
+        "ranking": record.ranking,
+        "idea": record.idea,
+        "origin": record.origin,
+        "parents": " ".join(record.parents),
+        "lineage": " <- ".join(_ancestors(history, record)) if history and record.parents else "",
+        "paired": _last_comparison(history, record) if history else "",
+        "limits used": ", ".join(f"{name} {share:.1%}" for name, share in record.limit_shares.items()),
+        "note": record.note,
+    }
+    parts: list[RenderableType] = [_facts(facts)]
+    if record.cases:
+        cases = table("case", "µs", "±", "passes", right=("µs", "±", "passes"))
+        for case in record.cases:
+            cases.add_row(
+                one_line(case.name), microseconds(case.us), microseconds(case.stderr_us), str(case.passes)
+            )
+        parts += ["", cases]
+    if record.message:
+        parts += ["", Text(inert(record.message), overflow="ignore", no_wrap=True)]
+    return Group(*parts)
+
+
+def _facts(facts: Mapping[str, str]) -> Table:
+    grid = Table.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
+    for name, value in facts.items():
+        if value:
+            grid.add_row(one_line(name), inert(value))
+    return grid
+
+
+def _ancestors(history: History, record: Record) -> list[str]:
+    line, parents = [record.id[:SHORT_ID]], record.parents
+    while parents and len(line) <= MAX_ANCESTORS:
+        line.append(parents[0][:SHORT_ID])
+        parent = history.record(record.ranking, parents[0])
+        parents = parent.parents if parent else ()
+    return line + (["…"] if parents else [])
+
+
+def _last_comparison(history: History, record: Record) -> str:
+    for pair in reversed(history.events(Comparison)):
+        if pair.challenger == record.id and pair.ranking.name == record.ranking:
+            outcome = f"{'a gain' if pair.gain else 'no measurable gain'} (p = {pair.p_value:.2g})"
+            return f"{pair.ratio:.3f} of the time of {pair.incumbent[:SHORT_ID]}: {outcome}"
+    return ""
+
+
+def describe_limits(limits: Mapping[str, float]) -> str:
+    forms = {
+        "max_candidates": "{:,.0f} candidates",
+        "budget_usd": "${:,.2f}",
+        "max_tokens": "{:,.0f} tokens",
+        "gpu_minutes": "{:g} minutes on the device",
+        "target_us": "a score of {:,g} µs",
+    }
+    return ", ".join(
+        duration(value * 3600) if name == "hours" else forms.get(name, "{:g}").format(value)
+        for name, value in limits.items()
+    )
+
+
+def describe_spending(spent: Spending) -> str:
+    parts = [
+        duration(spent.seconds),
+        f"{spent.candidates:,} candidates",
+        f"{duration(spent.device_seconds)} on the device",
+    ]
+    if spent.usd:
+        parts.append(f"${spent.usd:,.2f}")
+    if spent.tokens:
+        unpriced = f" ({spent.unpriced_tokens:,} at an unknown price)" if spent.unpriced_tokens else ""
+        parts.append(f"{spent.tokens:,} tokens{unpriced}")
+    return ", ".join(parts)
+
+
+def summary_view(history: History, ranking: Ranking, stopped: str, spent: Spending) -> RenderableType:
+    records = history.records(ranking.name)
+    passed = [record for record in records if record.status == "ok"]
+    why = _ENDINGS.get(stopped, f"it reached --{stopped.replace('_', '-')}")
+    lines = [
+        *_gains_over_seeds(passed),
+        f"The search ended because {why}. It used {describe_spending(spent)}.",
+    ]
+    if leader := history.leader(ranking.name):
+        lines.append(f"`harness promote` writes {leader.id[:SHORT_ID]} to submission.py.")
+    return Group(leaderboard_view(history, ranking, passed[:10] or records[:10]), "", *map(one_line, lines))
+
+
+def _gains_over_seeds(passed: Sequence[Record]) -> Iterable[str]:
+    for seed in (record for record in passed if record.origin == "seed"):
+        family = [
+            record
+            for record in passed
+            if record.idea == seed.idea and record.origin not in ("seed", "composer")
+        ]
+        if family and seed.score_us and (best := family[0]).score_us and best.score_us < seed.score_us:
+            yield (
+                f"{seed.idea}: from {microseconds(seed.score_us)} µs as a seed "
+                f"to {microseconds(best.score_us)} µs in "
+                f"{best.id[:SHORT_ID]} ({times(seed.score_us / best.score_us)}, {standing(best)})."
+            )
+        elif family:
+            yield f"{seed.idea}: no variant was faster than the seed."
+
+
+def status_view(
+    history: History, archive: Path, run: str, running: Mapping[str, Any] | None, best: Record | None
+) -> RenderableType:
+    marks = [mark for mark in history.events(RunMark) if mark.run == run]
+    if running is not None:
+        state = f"running, as process {running.get('pid', 'unknown')}"
+    elif marks and marks[-1].action == "end":
+        state = f"not running; the last run ended: {marks[-1].stopped} {marks[-1].message}"
+    else:
+        state = "not running" + (
+            "; the last run was killed, and `harness search --resume` continues it" if marks else ""
+        )
+    return _facts(
+        {
+            "search": state,
+            "run": run,
+            "used": describe_spending(spending(history, run)) if run else "",
+            "limits": describe_limits(next((mark.limits for mark in reversed(marks) if mark.limits), {})),
+            **(running or {}).get("activities", {}),
+            "best": result_line(best) if best else "",
+            "candidates": f"{len(history.sources()):,}",
+            "archive": str(archive),
+        }
+    )
+
+
+def ideas_view(ideas: Sequence[Idea], brief: bool = False) -> Table:
+    prose = () if brief else ("hypothesis", "next")
+    rows = table(
+        "idea", "state", "tries", "µs", "best", *prose, right=("tries", "µs"), loose=("idea", *prose)
+    )
+    for idea in ideas:
+        rows.add_row(
+            one_line(idea.name, 32),
+            idea.state + (", pinned" if idea.pinned else ""),
+            str(idea.attempts),
+            microseconds(idea.score_us),
+            idea.best[:SHORT_ID],
+            *(() if brief else (one_line(idea.hypothesis, 200), one_line(idea.reason, 200))),
+            style="dim" if idea.state == "retired" else "",
+        )
+    return rows
+
+
+def checks_view(checks: Iterable[tuple[str, bool, bool, str]]) -> Table:
+    """Each is (name, ok, required, detail)."""
+    rows = table("check", "", "detail", loose=("detail",))
+    for name, ok, required, detail in checks:
+        mark = Text("ok", "green") if ok else Text("FAIL", "red") if required else Text("no", "yellow")
+        rows.add_row(one_line(name), mark, inert(detail))
+    return rows
