@@ -86,7 +86,8 @@ def _runtime() -> tuple[Path, ...]:
     for name in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"):
         paths += [Path(folder) for folder in os.environ.get(name, "").split(":") if folder.startswith("/")]
     # Folders of installed packages only: other entries of sys.path are somebody's checkout.
-    paths += [Path(entry) for entry in sys.path if entry and any(Path(entry).glob("*.dist-info"))]
+    entries = [Path(entry) for entry in sys.path if os.access(entry, os.R_OK)]
+    paths += [entry for entry in entries if any(entry.glob("*.dist-info"))]
     for package in ("torch", "triton", "numpy"):
         if (spec := find_spec(package)) and spec.origin:
             paths.append(Path(spec.origin).parent)
