@@ -1,0 +1,163 @@
+"""One assignment's working copy, with the tools that spend the device's time and end the work."""
+
+from collections.abc import Sequence
+
+from harness.agent import memory
+from harness.agent.briefing import case_names, matching_cases
+from harness.agent.files import Files
+from harness.agent.references import References
+from harness.agent.templates import Prompts
+from harness.agent.text import clip
+from harness.agent.toolbox import Refusal, Toolbox
+from harness.events import Assignment
+from harness.proposing import Desk
+from harness.records import Record
+from harness.scoring import geometric_mean
+from harness.sources import ENTRY_FILE, Source
+from harness.text import one_line
+
+MAX_EVALUATIONS = 12
+MAX_PROBES = 20  # scripts and profiles
+MAX_NOTE_CHARACTERS = 1_000
+MAX_OUTPUT_CHARACTERS = 8_000
+
+
+class Bench:
+    def __init__(self, prompts: Prompts, references: References, assignment: Assignment, desk: Desk) -> None:
+        evidence = desk.evidence()
+        parent = evidence.source(assignment.parents[0]) if assignment.parents else Source({ENTRY_FILE: ""})
+        self.files = files = Files(prompts, desk.evidence, references, parent)
+        self.results: list[Record] = []
+        self.note = ""
+        self.finished = False
+        self.spare_name = f"unnamed-{assignment.id[:6]}"  # for an idea that its author did not name
+        self.toolbox = Toolbox(
+            prompts,
+            [
+                *(files.read_file, files.search_files, files.show_candidate),
+                *(files.edit_file, files.replace_lines, files.write_file, files.delete_file),
+                *(files.copy_file, files.restore),
+                *(self.run_script, self.evaluate, self.profile, self.name_idea, self.finish),
+            ],
+        )
+        self._say = prompts.message
+        self._assignment = assignment
+        self._desk = desk
+        self._parent = evidence.history.record(evidence.ranking.name, parent.id)
+        self._parent_id = parent.id
+        self._idea = assignment.idea
+        self._twins_shown: set[str] = set()
+        self._probes = 0
+
+    def evaluate(self, note: str, case: str = "") -> str:
+        if self.needs_idea:
+            raise Refusal("idea_first")
+        if case:
+            self._case(case)
+        if self.files.source.id == self._parent_id and self._parent and self._parent.status == "ok":
+            raise Refusal("unchanged")
+        if len(self.results) >= MAX_EVALUATIONS:
+            raise Refusal("evaluations_spent")
+        return self._report(self._submit(note, [case] if case else []))
+
+    def run_script(self, script: str) -> str:
+        self._count_probe()
+        self._desk.say("running a script")
+        output = self._desk.run_script(self.files.source, script)
+        return self._say("output", text=clip(output, MAX_OUTPUT_CHARACTERS))
+
+    def profile(self, case: str) -> str:
+        name = self._case(case)
+        self._count_probe()
+        self._desk.say(f"profiling {name}")
+        return self._say(
+            "output", text=clip(self._desk.profile(self.files.source, name), MAX_OUTPUT_CHARACTERS)
+        )
+
+    def name_idea(self, name: str, hypothesis: str, cases: Sequence[str] = (), differs: str = "") -> str:
+        if not self.needs_idea:
+            raise Refusal("idea_given", name=self._idea)
+        evidence = self._desk.evidence()
+        name = memory.vet_idea(evidence, name, hypothesis, differs, self._twins_shown)
+        known = any(idea.name == name for idea in evidence.ideas)
+        if not known:
+            aims = matching_cases(evidence, cases) or self._assignment.cases
+            self._desk.remember(memory.opening(evidence, name, f"{hypothesis} {differs}", aims, "model"))
+        self._idea = name
+        return self._say("idea_named", name=name, known=known)
+
+    def finish(self, note: str, lesson: str = "", replaces: Sequence[str] = ()) -> str:
+        if self.needs_idea and self.unevaluated():
+            raise Refusal("idea_first")
+        self.note, self.finished = one_line(note, MAX_NOTE_CHARACTERS), True
+        self.close()
+        # A lesson must be tied to candidates that show it.
+        shown_by = [record.id for record in reversed(self.results) if record.status != "inconclusive"]
+        if lesson.strip() and shown_by:
+            self._desk.remember(memory.lesson(self._desk.evidence(), lesson, shown_by, replaces))
+        return self._say("finished")
+
+    def close(self) -> None:
+        """Evaluates what was written and has no full verdict yet: a model was paid for it."""
+        if not self.unevaluated():
+            return
+        if self.needs_idea:
+            self._idea = self.spare_name
+            evidence, aims = self._desk.evidence(), self._assignment.cases
+            self._desk.remember(memory.opening(evidence, self._idea, self.note, aims, "model"))
+        self._submit(self.note, [])
+
+    def recap(self) -> str:
+        return self._say("recap", results=self.results, names=list(self.files.source.files), idea=self._idea)
+
+    @property
+    def needs_idea(self) -> bool:
+        return self._assignment.move == "structural" and not self._idea
+
+    def unevaluated(self) -> bool:
+        source = self.files.source.id
+        statuses = {record.status for record in self.results if record.id == source}
+        if statuses:
+            return statuses == {"partial"}
+        return source not in (self._parent_id, self.files.restored_from)
+
+    def _submit(self, note: str, cases: Sequence[str]) -> Record:
+        files, note = self.files, one_line(note, MAX_NOTE_CHARACTERS)
+        parents = None
+        if files.restored_from or files.copied_from:
+            usual = [self.results[-1].id] if self.results else self._assignment.parents
+            lineage = dict.fromkeys(
+                [*([files.restored_from] if files.restored_from else usual), *files.copied_from]
+            )
+            parents = [source for source in lineage if source != files.source.id] or None
+        self._desk.say(f"evaluating: {one_line(note, 100)}")
+        record = self._desk.submit(files.source, note=note, cases=cases, parents=parents, idea=self._idea)
+        files.restored_from, files.copied_from = "", []
+        self.results.append(record)
+        return record
+
+    def _report(self, record: Record) -> str:
+        evidence = self._desk.evidence()
+        before = {case.name: case.us for case in self._parent.cases} if self._parent else {}
+        ratios = [
+            case.us / before[case.name] for case in record.cases if before.get(case.name) and case.us > 0
+        ]
+        return self._say(
+            "result",
+            record=record,
+            before=before,
+            ratio=geometric_mean(ratios) if ratios else None,
+            leader=evidence.history.leader(evidence.ranking.name),
+            left=max(0, MAX_EVALUATIONS - len(self.results)),
+        )
+
+    def _case(self, text: str) -> str:
+        evidence = self._desk.evidence()
+        if not (names := matching_cases(evidence, [text])):
+            raise Refusal("no_case", text=text[:80], names=case_names(evidence))
+        return text if text in names else names[0]
+
+    def _count_probe(self) -> None:
+        self._probes += 1
+        if self._probes > MAX_PROBES:
+            raise Refusal("probes_spent")

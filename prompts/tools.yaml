@@ -1,0 +1,78 @@
+# What a model is told about each tool: `about`, then one line for each argument.
+read_file:
+  about: Read numbered lines of a file. The numbers are not part of it. A long file comes in pieces.
+  path: A file of the candidate, such as kernel.py, or one under references/.
+  first_line: From 1, the default.
+  last_line: Inclusive. By default, as far as fits.
+  candidate: The id of another candidate to read from. By default, the working copy.
+search_files:
+  about: Find the lines that contain a text, in the candidate's files and the user's references.
+  text: Plain text, not a regular expression. Case is ignored, and | separates alternatives.
+  path: Search only files whose path starts so.
+  candidate: The id of another candidate to search. By default, the working copy.
+show_candidate:
+  about: Show a candidate of the archive, with its note, result, files and diff from its parent.
+  candidate: Its id, or the start of it.
+  against: The id of a candidate to diff it against instead.
+edit_file:
+  about: Replace an exact piece of text in a file of the working copy.
+  path: The file.
+  old: The text as it stands, indentation included. Take enough of it to be unique.
+  new: What takes its place.
+  every: Replace all occurrences.
+replace_lines:
+  about: >-
+    Replace a range of lines, such as a whole function, without retyping the old text. Later lines shift,
+    so make several such edits from the bottom up.
+  path: The file.
+  first_line: The first line to replace.
+  last_line: The last line to replace. With first_line - 1, the text is inserted before first_line.
+  new: The new lines. Empty deletes the range.
+write_file:
+  about: Create a file in the working copy, or replace one whole. Never retype a long file; edit it.
+  path: A relative path, such as panel.py or cuda/panel.cu.
+  text: Its whole text.
+delete_file:
+  about: Remove a file from the working copy.
+  path: The file.
+copy_file:
+  about: Copy a file of another candidate into the working copy.
+  candidate: Its id, or the start of it.
+  path: The file to copy.
+  to: Its name in the working copy. By default the same, which overwrites.
+restore:
+  about: Replace the whole working copy by a candidate, such as the parent or one of your evaluations.
+  candidate: Its id, or the start of it.
+run_script:
+  about: >-
+    Run Python on the device, in the candidate's sandbox, and see what it prints. `import kernel` gives the
+    working copy. Use it to debug numerics or to time one part. Nothing is kept, and it earns no score.
+  script: The whole script.
+evaluate:
+  about: >-
+    Build, test and time the working copy, and archive it with the result. Without `case`, it gets a score,
+    and is verified if it would lead.
+  note: What you changed and why that should be faster, in a sentence or two.
+  case: Run only the cases whose names contain this text, such as a shape. By default, all.
+profile:
+  about: Show where the working copy spends its time on one timed case.
+  case: The case's name, or a part of it.
+name_idea:
+  about: State your new idea. Only for an assignment that leaves the idea to you.
+  name: Two to four words, such as split-k-update.
+  hypothesis: The bottleneck, the change and the gain that you expect, in at most 600 characters.
+  cases: The cases that it aims at.
+  differs: Only once you are shown a retired idea like it. What is different this time.
+open_idea:
+  about: Open an idea for the workers to develop.
+  name: Two to four words, such as split-k-update.
+  hypothesis: The bottleneck, the change, the expected gain and the first step, in at most 600 characters.
+  cases: The cases that it aims at.
+  differs: Only once you are shown a retired idea like it. What is different this time.
+finish:
+  about: End the assignment. Edits that have no full evaluation yet get one.
+  note: What you tried, what it measured, and the most promising next step, in at most 500 characters.
+  lesson: >-
+    Optional, and rare. One fact that your evaluations showed and that would save workers on other ideas an
+    attempt, with its shapes and figures, in at most 400 characters.
+  replaces: The ids of listed lessons that yours takes in or corrects.

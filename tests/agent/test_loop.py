@@ -1,0 +1,242 @@
+import json
+
+import pytest
+
+from harness.agent import bench, conversation, memory
+from harness.events import Lesson
+from harness.proposing import Idea
+from harness.sources import Source
+from tests.agent.desk import KERNEL, ToyDesk
+from tests.support.scripted_model import Step, call, error, fenced, say, tinker, together, with_faults
+
+FASTER = KERNEL.replace("100", "50")
+
+
+def edit(old, new):
+    return call("edit_file", path="kernel.py", old=old, new=new)
+
+
+def test_an_edit_a_failure_a_repair_and_a_win(work, desk, api):
+    model = work(
+        [
+            call("read_file", path="kernel.py"),
+            together(edit("COST = 100", "COST = (50"), call("evaluate", note="Halve it.")),
+            together(edit("(50", "50"), call("evaluate", note="Mend the bracket.")),
+            call("finish", note="Twice as fast.", lesson="Halving the cost halves the time."),
+        ],
+        api=api,
+    )
+    read, _, failure, _, win = model.requests[-1].results
+    assert "1|COST = 100" in read
+    assert "build_error" in failure and "never closed" in failure
+    assert "-50.0%" in win and "now leads" in win
+    broken, mended = desk.submitted
+    assert (broken.parents, mended.parents, mended.score_us) == (
+        (desk.parent,),
+        (broken.id,),
+        pytest.approx(50),
+    )
+    assert model.note == "Twice as fast."
+    assert desk.remembered[0].sources == (mended.id, broken.id)
+    assert [booking.settled for booking in desk.bookings] == [(None, 1100)] * 4
+    assert {request.api for request in model.requests} == {api}
+
+
+def test_reasoning_goes_back_and_no_sampling_parameter_is_sent(work, api):
+    model = work(
+        [Step(calls=call("profile", case="x64").calls, reasoning="a thought"), call("finish", note="")],
+        api=api,
+    )
+    body = model.requests[1].body
+    assert "a thought" in json.dumps(body)
+    assert not {"temperature", "top_p", "reasoning", "reasoning_effort"} & set(body)
+    body = work([call("finish", note="")], api=api, reasoning_effort="high").requests[0].body
+    assert body.get("reasoning_effort") == "high" or body["reasoning"] == {"effort": "high"}
+
+
+def test_one_fenced_block_is_the_attempt(work, desk, api):
+    model = work([fenced(FASTER, "Half the cost.")], api=api)
+    (record,) = desk.submitted
+    assert (desk.sources[record.id].files, record.note, model.count) == (
+        {"kernel.py": FASTER},
+        "Half the cost.",
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        say(fenced(FASTER).text, cut=True),
+        Step(calls=call("write_file", path="kernel.py", text=FASTER).calls, cut=True),
+        say(f"```python\n{FASTER}"),
+        say(fenced(FASTER).text * 2),
+        Step(refusal="No."),
+        Step(),
+    ],
+)
+def test_a_cut_empty_or_ambiguous_reply_is_never_a_file(work, desk, api, step):
+    model = work(lambda request: step, api=api)
+    assert desk.submitted == []
+    assert model.count <= 4 and "last replies" in model.note
+
+
+def test_a_server_without_tools_gets_the_fenced_form(work, desk):
+    model = work(
+        lambda request: (
+            error(400, "toy does not support tools") if "tools" in request.body else fenced(FASTER)
+        )
+    )
+    assert "No tools are available" in model.requests[-1].prompt
+    assert desk.submitted[0].status == "ok"
+
+
+@pytest.mark.parametrize("ending", [call("finish", note="Done."), say("Done."), call("profile", case="x16")])
+def test_work_without_a_full_verdict_gets_one_at_the_end(work, desk, ending):
+    work([together(edit("100", "70"), call("evaluate", note="One shape.", case="x64")), ending], max_turns=2)
+    assert [record.status for record in desk.submitted] == ["partial", "ok"]
+
+
+def test_a_quotation_in_the_closing_note_does_not_replace_the_kernel(work, desk):
+    work([edit("100", "50"), fenced("COST = 50", "I changed this line.")])
+    assert [desk.sources[record.id].files for record in desk.submitted] == [{"kernel.py": FASTER}]
+
+
+def test_calls_after_a_failed_edit_do_not_run(work, desk):
+    model = work(
+        [together(edit("100", "70"), edit("return  data", "x"), call("evaluate", note="Both.")), say("Done.")]
+    )
+    _, missed, skipped = model.requests[-1].results
+    assert "5|    return data" in missed and "Not done" in skipped
+
+
+def test_mistakes_in_calls_come_back_as_results(work, api):
+    calls = [
+        ("shell", {}),
+        ("read_file", "{not json"),
+        ("read_file", {"file": "kernel.py"}),
+        ("read_file", {"path": "kernel.py", "candidate": "ffff"}),
+        ("profile", {"case": "9x9"}),
+        ("evaluate", {"note": "Nothing."}),
+        ("delete_file", {"path": "kernel.py"}),
+    ]
+    model = work([Step(calls=tuple(calls)), call("finish", note="")], api=api)
+    signs = [
+        "no tool shell",
+        "not a JSON",
+        "path: Field required",
+        "No candidate",
+        "No timed",
+        "still the",
+        "needs its",
+    ]
+    for sign, result in zip(signs, model.requests[-1].results, strict=True):
+        assert sign in result
+    assert "{not json" not in json.dumps(model.requests[-1].body)
+
+
+def test_a_5000_line_parent_is_edited_in_place(work, workspace):
+    filler = "".join(f"def helper_{n}(x):\n    return x + {n}\n" for n in range(2500))
+    desk = ToyDesk(workspace.logs, {"kernel.py": filler + KERNEL})
+    steps = [
+        call("search_files", text="cost ="),
+        call("replace_lines", path="kernel.py", first_line=5001, last_line=5001, new="COST = 50"),
+        call("finish", note="One line."),
+    ]
+    model = work(steps, desk=desk)
+    assert model.requests[1].results == ["kernel.py:5001: COST = 100"]
+    assert desk.sources[desk.last].files["kernel.py"] == filler + FASTER
+    assert max(len(json.dumps(request.body)) for request in model.requests) < len(filler) / 3
+
+
+def test_context_and_turns_stay_bounded(work, workspace, api, monkeypatch):
+    monkeypatch.setattr(conversation, "MAX_TURNS_CHARACTERS", 60_000)
+    desk = ToyDesk(workspace.logs, {"kernel.py": KERNEL + "# a line of comment\n" * 5000})
+    model = work(lambda request: call("read_file", path="kernel.py"), desk=desk, api=api, max_turns=10)
+    sizes = [len(json.dumps(request.body)) for request in model.requests]
+    assert len(sizes) == 10 and max(sizes) < sizes[0] + 61_000
+    last = model.requests[-1]
+    assert "earlier turns were dropped" in last.prompt and "Turns left: 1" in last.prompt
+    assert last.turn == len(last.results) > 0
+
+
+def test_evaluations_are_bounded(work, desk):
+    steps = [together(edit(f"= {n + 1}", f"= {n}"), call("evaluate", note="")) for n in range(99, 80, -1)]
+    work(steps)
+    assert len(desk.submitted) == bench.MAX_EVALUATIONS + 1
+
+
+def test_restoring_and_copying_keep_the_lineage_true(work, desk):
+    other = desk.submit(Source({"kernel.py": FASTER, "panel.py": "X = 1\n"}), parents=[]).id
+    desk.last = desk.parent
+    model = work(
+        [
+            together(edit("100", "200"), call("evaluate", note="Slower.")),
+            together(
+                call("restore", candidate=desk.parent[:6]),
+                call("copy_file", candidate=other, path="panel.py"),
+            ),
+            together(
+                call("show_candidate", candidate=other, against=desk.parent), call("run_script", script="1")
+            ),
+            call("finish", note="With the panel."),
+        ]
+    )
+    assert desk.submitted[-1].parents == (desk.parent, other)
+    assert desk.sources[desk.last].files == {"kernel.py": KERNEL, "panel.py": "X = 1\n"}
+    assert "+COST = 50" in model.requests[-1].results[-2] and desk.scripts == ["1"]
+
+
+def test_a_new_idea_is_named_and_a_retired_twin_is_shown(work, desk):
+    desk.ideas = [
+        Idea("tsqr-panels", "Factor tall panels by a TSQR tree.", "retired", "The tree cost 3x more.")
+    ]
+    twin = {"name": "Tree Reduction", "hypothesis": "Use a TSQR tree on each tall panel."}
+    model = work(
+        [
+            together(edit("100", "150"), call("evaluate", note="First.")),
+            call("name_idea", **twin, differs="Said too early."),
+            call("name_idea", **twin, differs="It is flat."),
+            call("finish", note="Slower so far."),
+        ],
+        desk.assignment("structural", ""),
+    )
+    _, unnamed, shown, opened = model.requests[-1].results
+    assert "name_idea" in unnamed and "The tree cost 3x more." in shown and "Opened tree-reduction" in opened
+    (decision,) = desk.remembered
+    assert (decision.action, decision.by, desk.submitted[0].idea) == ("open", "model", "tree-reduction")
+
+
+def test_an_unrelated_idea_is_no_twin():
+    retired = [Idea("tsqr-panels", "Factor tall panels by a TSQR tree.", "retired", "")]
+    assert memory.retired_twin("half-update", "Keep the matrix behind the panel in FP16.", retired) is None
+
+
+@pytest.mark.parametrize(
+    ("prose", "name"), [("Idea: one-pass\nIt reads once.", "one-pass"), ("New.", "unnamed-")]
+)
+def test_a_fenced_reply_opens_its_idea(work, desk, prose, name):
+    work([fenced(FASTER, prose)], desk.assignment("structural", ""))
+    assert desk.submitted[0].idea == desk.remembered[0].name and desk.remembered[0].name.startswith(name)
+
+
+def test_lessons_stay_a_short_list(desk):
+    for number in range(40):
+        desk.remember(memory.lesson(desk.evidence(), f"Fact {number}.", [desk.parent], []))
+    lessons = desk.evidence().lessons
+    assert [lesson.text for lesson in lessons] == [f"Fact {n}." for n in range(40 - memory.MAX_LESSONS, 40)]
+    merged = memory.lesson(desk.evidence(), "Both.", [], [lessons[3].id[:6], lessons[5].id[:6], ""])
+    assert merged.replaces == (lessons[3].id, lessons[5].id) and merged.sources == (desk.parent,)
+
+
+def test_a_lesson_needs_a_candidate_that_shows_it(work, desk):
+    work([call("finish", note="Nothing.", lesson="A guess.")])
+    assert not any(isinstance(event, Lesson) for event in desk.remembered)
+
+
+def test_the_tinkering_script_makes_candidates_through_faults(work, workspace, api):
+    desk = ToyDesk(workspace.logs, {"kernel.py": KERNEL.replace("100", "100  # tune: 30, 40")})
+    script = with_faults(tinker(), 0.3, seed=1)
+    for move, idea in [("exploit", "plain"), ("structural", "")] * 2:
+        work(script, desk.assignment(move, idea), desk, api=api)
+    assert len({record.id for record in desk.submitted if record.score_us < 41}) == 4
