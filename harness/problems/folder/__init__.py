@@ -6,7 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness.problems.folder.task import REFERENCE_FILE, Params, read_task, read_text
+import yaml
+
+from harness.problems.folder.task import REFERENCE_FILE, TASK_FILE, Params, read_task, read_text
 from harness.problems.protocol import Case, Oracle, Seed
 from harness.records import DeviceType
 from harness.sources import ENTRY_FILE, Source
@@ -91,6 +93,20 @@ class FolderProblem:
         from harness.problems.folder.oracle import FolderOracle
 
         return FolderOracle(self._task)
+
+    def portable_files(self) -> dict[str, str]:
+        """The same problem as one flat folder, for another machine: `files` may point outside this one."""
+        task = self._task
+        table = {
+            "description": task.description,
+            "files": [{"name": name, "source": name} for name in task.files],
+            "config": {"main": None},
+            "tests": task.tests,
+            "benchmarks": task.benchmarks,
+            "ranking_by": task.ranking_by,
+            "gpus": task.sized_for_gpus,
+        }
+        return {**task.files, TASK_FILE: yaml.safe_dump(table, sort_keys=False)}
 
     def _fitted(self, listed: tuple[Params, ...], device_type: DeviceType) -> tuple[Params, ...]:
         if device_type != "cpu" or not self._task.sized_for_gpus:

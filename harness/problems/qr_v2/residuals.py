@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.problems.qr_v2.cases import EPS, ORTHOGONALITY_FACTOR, RESIDUAL_FACTOR
 
-# Elements per slice of a batch: about 3 GB of FP64 temporaries on a GPU, and within the caches on a CPU.
+# Elements per slice of a batch: about 2 GiB of FP64 temporaries on a GPU, and within the caches on a CPU.
 _SLICE = {"cuda": 2**26, "cpu": 2**17}
 
 
@@ -35,7 +35,8 @@ def contest_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
 
 def margin(n: int) -> float:
     """A generous bound on how much of a limit forming Q in FP32 can add or remove."""
-    return min(0.5, 1 / math.sqrt(n))
+    # Random rounding fades with n. On matrices of equal entries it adds up, to about 0.02 at any n.
+    return min(0.5, max(0.1, 1 / math.sqrt(n)))
 
 
 def norm(x: Tensor) -> Tensor:
