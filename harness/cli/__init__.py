@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from harness import __version__
-from harness.cli import candidates, checking, reading, searching, steering, transfer
+from harness.cli import candidates, checking, init, reading, searching, steering, transfer
 from harness.cli.common import fail
 from harness.errors import HarnessError, UsageError
 from harness.workspace import Workspace
@@ -48,6 +48,7 @@ _PANELS: dict[str, dict[str, Any]] = {
     "Steer a search": {"steer": steering.steer, "stop": steering.stop},
     "Set up": {
         "doctor": checking.doctor,
+        "init": init.init,
         "export": transfer.export,
         "import": transfer.import_,
     },

@@ -6,6 +6,7 @@ import torch
 from harness.errors import UsageError
 from harness.problems import load_problem
 from harness.problems.scaffold import create_problem
+from tests.support.cli import harness_json
 
 MODEL = '''\
 from gates import gate
@@ -70,3 +71,10 @@ def test_a_folder_in_use_is_left_alone(model, tmp_path):
     with pytest.raises(UsageError, match="already exists"):
         create_problem(f"{model}:gated", tmp_path)
     assert not (tmp_path / "task.yml").exists()
+
+
+def test_the_command_names_the_folder_after_the_function(model, tmp_path):
+    result = harness_json(tmp_path, "init", "my model.py:gated", "--shape", "4x8,8", "--atol", "0.5")
+    assert result["path"] == str(tmp_path.resolve() / "gated_problem")
+    assert "ATOL = 0.5" in load_problem(result["path"]).support_files()["reference.py"]
+    assert harness_json(tmp_path, "init", "my model.py:gated", status=2)["error"]["code"] == "exists"
