@@ -42,6 +42,7 @@ class Job:
     leader_us: Mapping[str, float] = field(default_factory=dict)  # a clearly slower one gets fewer passes
     failure_dir: str = ""  # where to save a failing input
     replay: str = ""  # check only the input saved in this file
+    label: str = ""  # the path that the user gave, for the command that replays a failure; else the id
 
 
 class Backend(Protocol):
