@@ -1,0 +1,128 @@
+"""Joins the verified winners of different shapes into one candidate."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from harness.errors import UsageError
+from harness.events import Assignment
+from harness.proposing import Desk, Evidence
+from harness.records import Record
+from harness.search.dispatch import OTHER_SHAPES, Part, is_routable, join, split
+from harness.search.ledger import COMPOSITION
+from harness.sources import Source
+from harness.standings import shape_times, shape_winners
+
+MOST_OFFERS = 3  # of one composition, if each is interrupted before it is stored
+
+
+@dataclass(frozen=True)
+class _Choice:
+    part: Part
+    parent: Record  # the part's own record, or that of the edited composition in which it was measured
+
+
+@dataclass(frozen=True)
+class _Composition:
+    source: Source
+    parents: tuple[str, ...]
+    note: str
+
+
+class Composer:
+    name = "composer"
+
+    def next_assignment(self, evidence: Evidence) -> Assignment | None:
+        if (composition := _compose(evidence)) is None:
+            return None
+        earlier = evidence.history.events(Assignment)
+        if (
+            sum(a.reason == composition.note and a.ranking == evidence.ranking for a in earlier)
+            >= MOST_OFFERS
+        ):
+            return None
+        return Assignment(
+            ranking=evidence.ranking,
+            parents=composition.parents,
+            idea=COMPOSITION,
+            move="combine",
+            reason=composition.note,
+            proposer=self.name,
+        )
+
+    def work(self, assignment: Assignment, desk: Desk) -> str:
+        if (composition := _compose(desk.evidence())) is None:
+            return "The winners have changed, and nothing is left to join."
+        desk.say(composition.note)
+        record = desk.submit(
+            composition.source, note=composition.note, parents=composition.parents, idea=COMPOSITION
+        )
+        result = f"takes {record.score_us:,.1f} µs" if record.score_us else f"ends as {record.status}"
+        return f"The composition {record.id[:8]} {result}."
+
+
+def _compose(evidence: Evidence) -> _Composition | None:
+    """The leader, with each shape on which it is clearly beaten handed to the winner. None if not new."""
+    history, ranking = evidence.history, evidence.ranking.name
+    if (leader := history.leader(ranking)) is None:
+        return None
+    times = shape_times(leader.cases)
+    winners = shape_winners(history.records(ranking))
+    gains = {}
+    for shape, time in times.items():
+        best = shape_times(winners[shape].cases)[shape]
+        if is_routable(shape) and best.clearly_beats(time):
+            gains[shape] = len(time.cases) * math.log(time.us / best.us)
+    if not gains:
+        return None
+
+    shapes = [*filter(is_routable, times), OTHER_SHAPES]
+    routes = {record.id: _routes(record, evidence) for record in [leader, *map(winners.__getitem__, gains)]}
+    held = {shape: routes[leader.id].get(shape, routes[leader.id][OTHER_SHAPES]) for shape in shapes}
+    taken = {}
+    for shape in sorted(gains, key=gains.__getitem__):
+        offered = routes[winners[shape].id]
+        choice = offered.get(shape, offered[OTHER_SHAPES])
+        if choice.parent.verified and choice.part.source.id != held[shape].part.source.id:
+            taken[shape] = choice
+    while taken:
+        try:
+            composition = _build(held | taken)
+        except UsageError:  # beyond a candidate's limits, so the least gain goes
+            del taken[next(iter(taken))]
+        else:
+            return composition if history.record(ranking, composition.source.id) is None else None
+    return None
+
+
+def _routes(record: Record, evidence: Evidence) -> dict[str, _Choice]:
+    """What a candidate runs on each shape, so that compositions never nest."""
+    source = evidence.source(record.id)
+    parts = split(source) or {OTHER_SHAPES: Part(_folder(record.idea, source), source)}
+    routes = {}
+    for shape, part in parts.items():
+        parent = evidence.history.record(evidence.ranking.name, part.source.id) or record
+        idea = parent.idea if parent.id == part.source.id else part.name.rpartition("_")[0]
+        routes[shape] = _Choice(Part(_folder(idea, part.source), part.source), parent)
+    return routes
+
+
+def _build(routes: Mapping[str, _Choice]) -> _Composition:
+    whole = [c for c in routes.values() if c.parent.id == c.part.source.id and c.parent.verified]
+    fallback = routes[OTHER_SHAPES]
+    # A part of an edited composition has no score of its own, but has passed on the other shapes.
+    if fallback.parent.id == fallback.part.source.id:
+        fallback = min(whole, key=lambda choice: choice.parent.score_us or 0.0, default=fallback)
+    routes = {**routes, OTHER_SHAPES: fallback}
+    shapes: dict[str, list[str]] = {fallback.parent.id: []}
+    for shape, choice in routes.items():
+        shapes.setdefault(choice.parent.id, []).append(shape or "other shapes")
+    note = "; ".join(f"{parent[:8]} for {', '.join(listed)}" for parent, listed in shapes.items())
+    source = join({shape: choice.part for shape, choice in routes.items()})
+    return _Composition(source, tuple(shapes), f"Joins {note}.")
+
+
+def _folder(idea: str, source: Source) -> str:
+    words = re.findall(r"[a-z][a-z0-9]*", idea.lower())
+    return f"{'_'.join(words)[:40] or 'part'}_{source.id[:8]}"
