@@ -16,10 +16,10 @@ LAST_PANEL_WIDTH = 32  # tune: 16, 32, 64, 128
 # Whether T is multiplied into V before the update, or into VᵀC during it.
 FOLD_T_INTO_V = False  # tune: False, True
 
-# On a GPU, torch.geqrf takes panels of over 256 rows one matrix at a time. For a large batch, a loop
-# over the columns of all matrices at once launches fewer kernels.
-LIBRARY_BATCHES_UP_TO_ROWS = 256
-LARGE_BATCH = 32
+# On a GPU, torch.geqrf is of use only for a few tall panels. It takes tall ones one matrix at a time, and
+# hands a batch of short ones to a cuBLAS routine whose norms underflow on rank-deficient input.
+SHORT_PANEL_ROWS = 256
+LARGE_BATCH = 16
 
 
 def custom_kernel(data: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,16 +39,15 @@ def custom_kernel(data: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def factor_panel(panel: Tensor) -> tuple[Tensor, Tensor]:
-    """Works in FP64, where the square of any FP32 number neither overflows nor vanishes."""
     batch, rows, _ = panel.shape
-    if batch >= LARGE_BATCH and rows > LIBRARY_BATCHES_UP_TO_ROWS:
-        return factor_by_columns(panel.double())
-    return torch.geqrf(panel.double())
+    if panel.is_cuda and (batch >= LARGE_BATCH or rows <= SHORT_PANEL_ROWS):
+        return factor_by_columns(panel)
+    return torch.geqrf(panel)
 
 
 def factor_by_columns(panel: Tensor) -> tuple[Tensor, Tensor]:
-    """Unblocked Householder QR of every matrix at once."""
-    columns = panel.mT.contiguous()
+    """Unblocked Householder QR of every matrix at once, in FP64, which holds any FP32 number's square."""
+    columns = panel.mT.to(torch.float64, memory_format=torch.contiguous_format)
     taus = []
     for j in range(columns.shape[1]):
         x, rest = columns[:, j : j + 1, j:], columns[:, j + 1 :, j:]
