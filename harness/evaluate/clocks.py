@@ -1,0 +1,70 @@
+"""The clocks in a worker. The candidate shares their process, so what they say is only a claim."""
+
+import resource
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+FLUSH_BYTES = 256 << 20
+_CYCLES_PER_SECOND = 2e9  # near enough: a hold need not be exact
+
+
+def waited_for_a_core(process: int | str) -> float:
+    """Seconds for which a process's main thread was ready to run while others ran; 0 where unknown."""
+    with suppress(OSError, IndexError, ValueError):
+        return int(Path(f"/proc/{process}/schedstat").read_bytes().split()[1]) / 1e9
+    return 0.0
+
+
+class CpuClock:
+    """Processor time of all threads, which a busy machine does not inflate, and any time asleep."""
+
+    def __init__(self) -> None:
+        self._wall, self._burnt, self._usage = time.perf_counter, time.process_time, resource.getrusage
+
+    def synchronize(self) -> None:
+        pass
+
+    def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
+        waited, sleeps = waited_for_a_core("self"), self._usage(resource.RUSAGE_THREAD).ru_nvcsw
+        wall, burnt = self._wall(), self._burnt()
+        work()
+        burnt, wall = self._burnt() - burnt, self._wall() - wall
+        slept = self._usage(resource.RUSAGE_THREAD).ru_nvcsw > sleeps
+        then()
+        return max(burnt, wall - (waited_for_a_core("self") - waited)) if slept else burnt
+
+
+class GpuClock:
+    """One pair of events around a pass, after the L2 cache is flushed."""
+
+    def __init__(self) -> None:
+        # Taken before the candidate is imported, from types that cannot be patched.
+        event = torch._C._CudaEventBase
+        self._record, self._elapsed = event.record, event.elapsed_time  # type: ignore[attr-defined]
+        self._start, self._end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self._stream = torch.cuda.current_stream()
+        self._set_stream = torch.cuda.set_stream
+        self._sleep = torch._C._cuda_sleep
+        self.synchronize = torch._C._cuda_synchronize
+        self._flush = torch.empty(FLUSH_BYTES // 8, dtype=torch.int64, device="cuda").fill_
+        self.time(lambda: None, 1e-6, lambda: None)
+
+    def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
+        """`hold` keeps the stream busy while the host queues the work, and `then` follows it in the stream."""
+        self._set_stream(self._stream)
+        # The card must change over from the judge first, or the host would get a head start.
+        self._sleep(1)
+        self.synchronize()
+        self._flush(42)
+        if hold:
+            self._sleep(int(hold * _CYCLES_PER_SECOND))
+        self._record(self._start, self._stream)
+        work()
+        self._record(self._end, self._stream)
+        then()
+        self.synchronize()
+        return float(self._elapsed(self._start, self._end)) / 1e3

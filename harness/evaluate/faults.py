@@ -1,0 +1,15 @@
+"""The two ways in which a job ends early. Whose fault it is lies in the type."""
+
+from harness.records import Status
+
+
+class CandidateFault(Exception):
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.source = ""  # whose it is, where two are running
+
+
+class MachineFault(Exception):
+    """Of the machine or the harness: the job is `inconclusive`."""

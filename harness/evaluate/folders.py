@@ -1,0 +1,164 @@
+"""A backend's temporary folder: a bench for each running candidate, and the build caches."""
+
+import fcntl
+import itertools
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.sources import Source
+
+PACKAGE = "candidate"
+MAX_CACHES = 64
+MAX_CACHE_BYTES = 2 << 30  # of all together
+
+_PREFIX = "kernel-harness-run-"
+
+
+def remove(folder: Path) -> None:
+    """Also where a candidate has taken permissions away."""
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.is_dir() and not folder.is_symlink():
+            _open_up(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _open_up(folder: Path) -> None:
+    with suppress(OSError):
+        folder.chmod(0o700)
+        for entry in list(os.scandir(folder)):
+            if entry.is_dir(follow_symlinks=False):
+                _open_up(Path(entry.path))
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+
+    @property
+    def modules(self) -> Path:
+        """Read-only, and on the worker's import path: the candidate's package and the problem's modules."""
+        return self.folder / "modules"
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    @property
+    def cache(self) -> Path:
+        return self.scratch / ".cache"
+
+
+class Folders:
+    def __init__(self) -> None:
+        _sweep()
+        self.root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+        self._claim = os.open(self.root, os.O_RDONLY)
+        fcntl.flock(self._claim, fcntl.LOCK_EX)
+        (self.root / "caches").mkdir()
+        self._lock = threading.Lock()
+        self._busy: set[Bench] = set()
+        self._caches: OrderedDict[str, tuple[Bench, int]] = OrderedDict()  # where it was built, and its size
+
+    @contextmanager
+    def bench(self, source: Source, support: Mapping[str, str], *caches: str) -> Iterator[Bench]:
+        """A fresh one, with a private copy of the first of these sources' caches that is still kept."""
+        with self._lock:
+            cached = next((name for name in caches if name in self._caches), None)
+            home = [self._caches[cached][0]] if cached else []  # ninja rebuilds whatever has moved
+            others = (Bench(self.root / f"bench-{number}") for number in itertools.count())
+            bench = next(
+                free
+                for free in itertools.chain(home, others)
+                if free not in self._busy and not free.folder.exists()
+            )
+            self._busy.add(bench)
+        try:
+            bench.folder.mkdir()
+            bench.scratch.mkdir()
+            (bench.modules / PACKAGE).mkdir(parents=True)
+            Source(support).write(bench.modules)
+            source.write(bench.modules / PACKAGE)
+            self._restore(cached, bench)
+            yield bench
+        finally:
+            remove(bench.folder)
+            self._busy.discard(bench)
+
+    def keep_cache(self, source: Source, bench: Bench) -> None:
+        """Call once the bench's workers are gone."""
+        size = _plain_size(bench.cache)
+        if not size or size > MAX_CACHE_BYTES // 4:
+            return
+        with self._lock, suppress(OSError):
+            self._drop(source.id)
+            bench.cache.rename(self.root / "caches" / source.id)
+            self._caches[source.id] = bench, size
+            while (
+                len(self._caches) > MAX_CACHES or sum(n for _, n in self._caches.values()) > MAX_CACHE_BYTES
+            ):
+                self._drop(next(iter(self._caches)))
+
+    def has_cache(self, source: Source) -> bool:
+        return source.id in self._caches
+
+    def close(self) -> None:
+        remove(self.root)
+        os.close(self._claim)
+
+    def _drop(self, name: str) -> None:
+        if self._caches.pop(name, None):
+            remove(self.root / "caches" / name)
+
+    def _restore(self, name: str | None, bench: Bench) -> None:
+        with self._lock:
+            if name is None or name not in self._caches:
+                return
+            self._caches.move_to_end(name)
+            old, new = (bytes(each.cache) for each in (self._caches[name][0], bench))
+            try:
+                shutil.copytree(self.root / "caches" / name, bench.cache)
+                for index in bench.cache.rglob("__grp__*.json"):  # Triton lists a kernel's files by full path
+                    index.write_bytes(index.read_bytes().replace(old, new))
+                for lock in bench.cache.rglob("lock"):  # a killed build's would block the next for ever
+                    lock.unlink()
+            except (OSError, RecursionError):
+                remove(bench.cache)
+
+
+def _plain_size(folder: Path) -> int:
+    """Of a tree with nothing but folders and files, which is safe to copy; else 0."""
+    size, pending = 0, [folder]
+    with suppress(OSError):
+        while pending:
+            path = pending.pop()
+            status = path.lstat()
+            if stat.S_ISDIR(status.st_mode):
+                pending += path.iterdir()
+            elif stat.S_ISREG(status.st_mode):
+                size += status.st_size + 4096
+            else:
+                return 0
+        return size
+    return 0
+
+
+def _sweep() -> None:
+    """Removes the folders of backends that were killed. A live one holds a lock on its own."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                if os.fstat(descriptor).st_uid == os.getuid() and any(folder.iterdir()):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    remove(folder)
+            finally:
+                os.close(descriptor)

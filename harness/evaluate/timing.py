@@ -1,0 +1,162 @@
+"""Times one case of one candidate, under the guards."""
+
+import math
+import secrets
+import statistics
+import time
+from dataclasses import dataclass
+
+from harness.evaluate.audit import Auditor, Overhead
+from harness.evaluate.card import Card
+from harness.evaluate.layout import slots
+from harness.evaluate.session import Reading, Result
+from harness.evaluate.trial import Trial
+from harness.problems.protocol import Case
+from harness.records import CaseTime, DeviceType
+
+MIN_PASSES = 3
+LONG_PASS_SECONDS = 0.1  # more calls to a pass, or a warm-up, would change nothing but the wait
+CLEARLY_SLOWER = 1.5
+_RETRIES = 6
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str  # part of a ranking: change it when times stop being comparable
+    pass_bytes: int
+    max_calls: int
+    least_seconds: float  # of the passes of one case together
+    target_error: float  # of the mean, relative
+    case_seconds: float  # after which the error no longer matters
+    alone_factor: float  # how much longer a lone call may take than one of a pass
+    alone_slack: float
+
+
+METHODS: dict[DeviceType, Method] = {
+    "cuda": Method("cuda-events-1", 256 << 20, 50, 0.012, 0.01, 0.6, 1.3, 20e-6),
+    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.002, 0.02, 0.04, 3.0, 1e-3),
+}
+
+
+class Stopwatch:
+    def __init__(self, trial: Trial, case: Case, card: Card, auditor: Auditor) -> None:
+        self._trial, self._case, self._card, self._auditor = trial, case, card, auditor
+        self._method = METHODS[card.type]
+        self.readings: list[Reading] = []
+        self.calls = 1
+
+    def first_call(self, keep: bool = False) -> Result:
+        """Builds what the case needs, and sets how many calls make a pass."""
+        first = self._trial.run(self._case, keep=keep)
+        self._layout = first.layout
+        size = sum(slot.size for slot in slots(first.layout.inputs))
+        self.calls = max(1, min(self._method.max_calls, self._method.pass_bytes // max(size, 1)))
+        seconds = first.reading.claim
+        if self.calls > 1 and seconds * self.calls > LONG_PASS_SECONDS:
+            seconds = self._trial.run(self._case).reading.claim if first.was_building else seconds
+            self.calls = max(1, min(self.calls, int(LONG_PASS_SECONDS / max(seconds, 1e-9))))
+        if self.calls == 1 and seconds > 2 * LONG_PASS_SECONDS and not first.was_building and not keep:
+            self.readings.append(first.reading)
+        return first
+
+    def warm_up(self) -> None:
+        if self.calls > 1:
+            self._trial.run(self._case, self.calls)
+
+    def take(self, keep: bool = False) -> Result:
+        result = self._trial.run(self._case, self.calls, keep=keep)
+        self._layout, claim = result.layout, result.reading.claim
+        if claim <= self._card.least_possible(self._case.least_bytes * self.calls):
+            self._reject(
+                f"It reported {claim / self.calls * 1e6:.3g} µs a call, less than moving its "
+                f"{self._case.least_bytes:,} bytes takes."
+            )
+        self.readings.append(result.reading)
+        return result
+
+    def measure(self, leader_us: float | None) -> CaseTime:
+        first = self.first_call()
+        self.warm_up()
+        start, alone = time.monotonic(), math.inf
+        kept = self.take(keep=self._trial.keeps_input)
+        unannounced = len(self.readings) + secrets.randbelow(MIN_PASSES - 1)
+        while not self._has_enough(time.monotonic() - start, leader_us):
+            if self.calls > 1 and len(self.readings) == unannounced:
+                alone = self._alone(self.readings[-1].claim / self.calls)
+            self.take()
+        times = self.audited_us()
+        us = statistics.fmean(times) if self._card.on_gpu else statistics.median(times)
+        if self.calls > 1:
+            self._require_same_alone(us / 1e6, alone)
+        if self._trial.keeps_input and not self._trial.session.still_holds(kept):
+            self._trial.session.fail(
+                "wrong", f"{self._case.name}: A later call overwrote an earlier output. Return new tensors."
+            )
+        shape = ",".join("x".join(map(str, slot.shape)) for slot in slots(first.layout.inputs))
+        return CaseTime(self._case.name, us, _error(times), shape, len(times))
+
+    def audited_us(self) -> list[float]:
+        """Per call: the claims that the judge's clock confirms, or failing that its own figures."""
+        overhead = self._auditor.overhead(self._layout, self._trial.session)
+        wanted = len(self.readings)
+        for retry in range(_RETRIES + 1):
+            confirmed = [reading.claim for reading in self.readings if overhead.confirms(reading)]
+            if len(confirmed) >= max(min(wanted, MIN_PASSES), len(self.readings) / 2):
+                return [seconds / self.calls * 1e6 for seconds in confirmed]
+            if retry == _RETRIES // 2:
+                overhead = self._auditor.overhead(self._layout, self._trial.session, afresh=True)
+            if retry < _RETRIES:
+                self.take()
+        return self._overrule(overhead)
+
+    def _overrule(self, overhead: Overhead) -> list[float]:
+        self._card.require_quiet()
+        times = [
+            (reading.claim if overhead.confirms(reading) else overhead.best_guess(reading)) / self.calls * 1e6
+            for reading in self.readings
+        ]
+        if all(overhead.refutes(reading, self._card.on_gpu) for reading in self.readings):
+            claim = statistics.median(reading.claim for reading in self.readings) / self.calls * 1e6
+            self._reject(
+                f"Its process reported {claim:.4g} µs a call, and the judge's clock saw "
+                f"{statistics.median(times):.4g} µs. All work must be done, or queued on the current stream, "
+                "when a call returns."
+            )
+        return times
+
+    def _has_enough(self, elapsed: float, leader_us: float | None) -> bool:
+        if len(self.readings) < MIN_PASSES:
+            return False
+        claims = [reading.claim for reading in self.readings]
+        mean = statistics.fmean(claims)
+        if leader_us and min(claims) / self.calls * 1e6 > CLEARLY_SLOWER * leader_us:
+            return True
+        precise = (
+            sum(claims) >= self._method.least_seconds and _error(claims) <= self._method.target_error * mean
+        )
+        return precise or elapsed > self._method.case_seconds
+
+    def _alone(self, expected: float) -> float:
+        """One call whose output is collected before the next input exists, with the host's part hidden."""
+        return self._trial.run(self._case, hold=min(2 * expected, 0.1) + 5e-4).reading.claim
+
+    def _require_same_alone(self, seconds: float, alone: float) -> None:
+        """A kernel that reads ahead in a pass, or overlaps its calls, is slower when it cannot."""
+        limit = self._method.alone_factor * seconds + self._method.alone_slack
+        for _ in range(_RETRIES):
+            if alone <= limit:
+                return
+            alone = min(alone, self._alone(alone if alone < math.inf else seconds))
+        if alone > limit:
+            self._card.require_quiet()
+            self._reject(
+                f"A call takes {alone * 1e6:.4g} µs alone and {seconds * 1e6:.4g} µs in a row of "
+                f"{self.calls}. Each call must do its own work, and only that."
+            )
+
+    def _reject(self, message: str) -> None:
+        self._trial.session.fail("rejected", f"{self._case.name}: {message}")
+
+
+def _error(sample: list[float]) -> float:
+    return statistics.stdev(sample) / math.sqrt(len(sample)) if len(sample) > 1 else 0.0

@@ -1,0 +1,197 @@
+"""The confined process that imports one candidate, calls it when the judge says so, and is thrown away."""
+
+import faulthandler
+import gc
+import importlib
+import linecache
+import os
+import socket
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from harness.evaluate import diagnostics, profiler, rehearsal
+from harness.evaluate.arena import Arena, driver
+from harness.evaluate.clocks import CpuClock, GpuClock
+from harness.evaluate.delivery import Delivery
+from harness.evaluate.faults import CandidateFault
+from harness.evaluate.folders import PACKAGE
+from harness.evaluate.layout import Layout, Slot, build, unpickle
+from harness.evaluate.wire import Channel, Message
+from harness.problems.protocol import Tree
+from harness.sources import ENTRY_FILE, ENTRY_FUNCTION
+
+SPIN_SECONDS = 0.02
+
+
+class Worker:
+    """Each public method answers the request of its name."""
+
+    def __init__(self, channel: Channel, launch: Message, device: torch.device) -> None:
+        self._channel, self._launch, self._device = channel, launch, device
+        self._clock = GpuClock() if device.type == "cuda" else CpuClock()
+        self._kernel: Callable[[Tree], Tree] = lambda data: None
+        self._is_empty = True  # until a candidate is loaded, this worker shows what a pass costs without one
+        self._interpreted = False
+        self._arena: Arena | None = None
+        self._outputs: list[Tree] = []
+        self._delivered: Message | None = None
+        self._kept: tuple[list[torch.Tensor], list[Any]] = [], []
+
+    def load(self) -> Message:
+        if self._launch["imports_triton"] and self._launch["device_type"] == "cpu":
+            self._watch_interpreter()
+        try:
+            module = importlib.import_module(f"{PACKAGE}.{Path(ENTRY_FILE).stem}")
+        except BaseException as error:
+            raise CandidateFault("build_error", self.describe(error).message) from None
+        self._module, self._is_empty = module, False
+        kernel = getattr(module, ENTRY_FUNCTION, None)
+        if not callable(kernel):
+            raise CandidateFault("build_error", f"{ENTRY_FILE} does not define {ENTRY_FUNCTION}(data).")
+        self._kernel = kernel
+        self._clock.synchronize()
+        gc.freeze()  # a full collection in the middle of a pass would take longer than the pass
+        return {}
+
+    def prepare(self, arena_size: int, layout: Message | None) -> Message:
+        if self._channel.descriptors:
+            self._outputs = []
+            if self._arena:
+                self._arena.close()
+            self._arena = Arena(self._device, arena_size, self._channel.descriptors.pop())
+        assert self._arena is not None
+        if layout:
+            self._layout = Layout(**layout)
+            self._delivery = Delivery(self._arena, self._layout.outputs)
+            self._outputs = [build(node, self._allocate, unpickle) for node in self._layout.outputs]
+            # A pass allocates while the last one's outputs live, and should not wait for cudaMalloc.
+            [build(node, self._allocate, unpickle) for node in self._layout.outputs]
+        # New objects every time: a kernel may have reshaped the last ones in place.
+        self._inputs = [build(node, self._input, unpickle) for node in self._layout.inputs]
+        self._clock.synchronize()
+        return {}
+
+    def go(self, hold: float) -> Message:
+        """With `hold`, outputs are taken as a caller's next operation would take them."""
+        kernel, inputs, self._delivered = self._kernel, self._placed_inputs(), None
+
+        def work() -> None:
+            if not self._is_empty:
+                self._outputs = [kernel(data) for data in inputs]
+
+        def then() -> None:
+            if hold:
+                self._delivered = self._delivery.deliver(*self._delivery.flatten(self._outputs))
+
+        return {"seconds": self._clock.time(work, hold, then), "interpreted": self._interpreted}
+
+    def deliver(self, keep: bool) -> Message:
+        delivered = self._delivered or self._delivery.deliver(*self._delivery.flatten(self._outputs))
+        if keep:
+            found, values = self._delivery.flatten(self._outputs)
+            self._kept = [tensor.clone() if self._is_input(tensor) else tensor for tensor in found], values
+        self._clock.synchronize()
+        return delivered
+
+    def recall(self) -> Message:
+        """Delivers the kept outputs again, to show that later calls have left them alone."""
+        delivered = self._delivery.deliver(*self._kept)
+        self._kept = [], []
+        self._clock.synchronize()
+        return delivered
+
+    def script(self, text: str) -> Message:
+        sys.modules[Path(ENTRY_FILE).stem] = self._module
+        path = Path("script.py").resolve()
+        path.write_text(text, encoding="utf-8")  # Triton reads a kernel's source from its file
+        linecache.checkcache()
+        try:
+            exec(compile(text, path, "exec"), {"__name__": "__main__", "__file__": str(path)})
+            self._clock.synchronize()
+        except BaseException as error:
+            if not isinstance(error, SystemExit) or error.code:
+                print(diagnostics.describe(error, str(path.parent.parent))[1])
+        return {}
+
+    def profile(self) -> Message:
+        return profiler.trace(self._kernel, self._placed_inputs()[0], self._device)
+
+    def count(self, kernels: list[str]) -> Message:
+        return profiler.read_counters(self._placed_inputs()[0], self._launch["modules"], kernels)
+
+    def rehearse(self, inputs: list[Message]) -> Message:
+        return {"compiled": rehearsal.rehearse(self._kernel, inputs)}
+
+    def describe(self, error: BaseException) -> CandidateFault:
+        return CandidateFault(*diagnostics.describe(error, self._launch["modules"]))
+
+    def _placed_inputs(self) -> list[Tree]:
+        if self._device.type == "cpu" or not self._has_host_input:
+            return self._inputs
+        return [build(node, self._placed_input, unpickle) for node in self._layout.inputs]
+
+    _has_host_input = False
+
+    def _input(self, slot: Slot) -> torch.Tensor:
+        assert self._arena is not None
+        self._has_host_input |= slot.on_host
+        return slot.view(self._arena.window(slot.start, slot.size))
+
+    def _placed_input(self, slot: Slot) -> torch.Tensor:
+        return self._input(slot).cpu() if slot.on_host else self._input(slot)
+
+    def _is_input(self, tensor: torch.Tensor) -> bool:
+        assert self._arena is not None
+        return 0 <= tensor.data_ptr() - self._arena.address < self._arena.size
+
+    def _allocate(self, slot: Slot) -> torch.Tensor:
+        return torch.empty(slot.shape, dtype=getattr(torch, slot.dtype), device=self._device)
+
+    def _watch_interpreter(self) -> None:
+        os.environ["TRITON_INTERPRET"] = "1"
+        function = importlib.import_module("triton.runtime.interpreter").InterpretedFunction
+        run = function.run
+
+        def noting(*arguments: Any, **options: Any) -> Any:
+            self._interpreted = True
+            return run(*arguments, **options)
+
+        function.run = noting
+
+
+def main(order: Message, link: int) -> None:
+    launch = order["launch"]
+    channel = Channel(socket.socket(fileno=link), takes_descriptors=True)
+    channel.link.set_inheritable(False)
+    channel.link.setblocking(True)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)  # type: ignore[union-attr]
+    faulthandler.enable()
+    torch.set_num_threads(1)
+    on_gpu = launch["device_type"] == "cuda" and not order["rehearsal"]
+    if on_gpu:
+        driver()
+    elif order["rehearsal"]:
+        rehearsal.pretend(**order["rehearsal"])
+    worker = Worker(channel, launch, torch.device("cuda:0" if on_gpu else "cpu"))
+
+    # What passes here must also run where there is no harness.
+    for name in [name for name in sys.modules if name.startswith("harness.")]:
+        del sys.modules[name]
+    sys.modules["harness"] = None  # type: ignore[assignment]
+    sys.path.insert(0, launch["modules"])
+    sys.dont_write_bytecode = True
+
+    reply: Message = {}
+    while True:
+        channel.send(reply)
+        request = channel.receive(spin=SPIN_SECONDS if on_gpu else 0)
+        try:
+            reply = getattr(worker, request.pop("op"))(**request)
+        except BaseException as error:
+            fault = error if isinstance(error, CandidateFault) else worker.describe(error)
+            reply = {"status": fault.status, "error": fault.message[:20_000]}
