@@ -106,7 +106,6 @@ class History:
         self._orphans: dict[str, list[str]] = defaultdict(list)  # sources, by a parent that is yet to come
         self._rankings: dict[str, Ranking] = {}
         self._boards: dict[str, _Board] = defaultdict(_Board)
-        self._arrivals: list[Event] = []
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
@@ -114,7 +113,6 @@ class History:
             for event in events:
                 if event.id not in self._by_id:
                     self._by_id[event.id] = event
-                    self._arrivals.append(event)
                     self._arrivals.append(event)
                     _insert(self._by_kind[type(event)], event)
                     self._snapshots.pop(type(event), None)
@@ -135,9 +133,7 @@ class History:
         """The events after the first `start`, in the order of their arrival. For caches that catch up."""
         with self._lock:
             self._load(Event)
-            if (
-                first := self._unordered_from
-            ) is not None:  # they came kind by kind; time is nearer the truth
+            if (first := self._unordered_from) is not None:  # they were loaded kind by kind
                 self._arrivals[first:] = sorted(self._arrivals[first:], key=_order)
                 self._unordered_from = None
             return self._arrivals[start:]
@@ -157,7 +153,7 @@ class History:
             board.leader_is_stale = True
             return
         known = self._rankings.setdefault(name, event.ranking)
-        if known is not event.ranking and repr(event.ranking) < repr(known):  # the name omits the device type
+        if known != event.ranking and repr(event.ranking) < repr(known):  # the name omits the device type
             self._rankings[name] = event.ranking
             board.stale |= board.members
         board.members.add(event.source)

@@ -9,7 +9,7 @@ from harness.archive.disk import disk_full
 from harness.errors import HarnessError
 
 # Without this, importing GitPython on a machine with no git raises before we can say what to do.
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
+os.environ["GIT_PYTHON_REFRESH"] = "quiet"
 import git
 
 _ENVIRONMENT = (
@@ -28,7 +28,7 @@ class Git(git.Git):
     """GitPython can add variables to a command's environment but not remove them, hence `env -i`."""
 
     def __init__(self, git_dir: Path) -> None:
-        super().__init__(git_dir.parent)
+        super().__init__("/")  # GIT_DIR names the repository; GitPython would expand a $ in its path
         program = shutil.which("git")
         if program is None:
             raise HarnessError(

@@ -8,12 +8,11 @@ from harness.archive.command import damaged
 from harness.archive.entries import FORMAT, Entry, decode, newer_format
 from harness.archive.index import Index, unpickle
 from harness.archive.objects import commit, tree_objects
-from harness.archive.repository import Repository
+from harness.archive.repository import JOURNAL, Repository
 from harness.errors import HarnessError
 from harness.events import Event
 from harness.history import History, collection_paused
 
-REF = "refs/harness/events"
 EVENTS_PER_SEGMENT = 1000
 EVENTS_PER_COMMIT = 1000
 _FORMAT_TREE = tree_objects({"format": f"{FORMAT}\n"})
@@ -33,11 +32,11 @@ class Journal:
     def refresh(self) -> None:
         # The index is read before the ref, so that it cannot be ahead of it.
         segments = list(self._index.segments()) if self._head is None else []
-        head = self._repository.ref(REF)
+        head = self._repository.ref(JOURNAL)
         if head == self._head:
             return
         if head is None:
-            raise damaged(self._repository.path, f"{REF} is gone")
+            raise damaged(self._repository.path, f"{JOURNAL} is gone")
         with collection_paused():
             try:
                 batches = self._read(head, segments[-1].end if segments else self._head)
@@ -71,13 +70,13 @@ class Journal:
             self._repository.write([stored])
             head = stored.sha
             batches.append((head, [entry.event for entry in some]))
-        self._repository.set_ref(REF, batches[-1][0])
+        self._repository.set_ref(JOURNAL, batches[-1][0])
         self._advance(batches)
 
     def unpack_ref(self) -> None:
         """After packing, so that a refresh is again the reading of one small file."""
         if self._head:
-            self._repository.set_ref(REF, self._head)
+            self._repository.set_ref(JOURNAL, self._head)
 
     def _advance(self, batches: list[Batch]) -> None:
         if not batches:
@@ -108,4 +107,4 @@ class Journal:
             since = sha
             yield sha, body.splitlines()
         if since != head:
-            raise damaged(self._repository.path, f"{REF} was rewritten")
+            raise damaged(self._repository.path, f"{JOURNAL} was rewritten")

@@ -21,11 +21,13 @@ from typing import IO
 from harness.archive.command import Git, damaged
 from harness.archive.disk import make_folder, sync_folder, write_durably
 from harness.archive.objects import GitObject
+from harness.errors import UsageError
 
+JOURNAL = "refs/harness/events"
 MAIN = "refs/heads/main"
 LOOSE_LIMIT = 1500
 _PACK_TYPES = {"commit": 1, "tree": 2, "blob": 3}
-_STALE_LOCK_SECONDS = 1.0
+STALE_LOCK_SECONDS = 1.0
 
 
 class Repository:
@@ -39,10 +41,10 @@ class Repository:
         self._git = Git(self.git_dir)
         if not self.git_dir.exists():
             self._create()
-        if not (self.own_dir / "site").is_file():
-            raise damaged(path, "it is a git repository that the harness did not make")
-        self.site = (self.own_dir / "site").read_text().strip()
         self._lock_descriptors: tuple[int, ...] = ()
+        if not (self.own_dir / "site").is_file():
+            self._adopt()
+        self.site = (self.own_dir / "site").read_text(errors="replace").strip()
 
     def _create(self) -> None:
         """Builds it aside and renames it, so that neither a kill nor a rival leaves half of one."""
@@ -53,7 +55,7 @@ class Repository:
             files = {
                 "config": "[core]\n\trepositoryformatversion = 0\n\tbare = false\n[gc]\n\tauto = 0\n",
                 "HEAD": f"ref: {MAIN}\n",
-                "harness/site": f"{secrets.token_hex(8)}\n",
+                "harness/site": secrets.token_hex(8),
             }
             for name, text in files.items():
                 write_durably(draft / name, text.encode(), draft / "draft")
@@ -64,6 +66,19 @@ class Repository:
                 raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def _adopt(self) -> None:
+        """A mirror that git made of an archive lacks the local files. Any other repository is left alone."""
+        if self.ref(JOURNAL) is None:
+            raise UsageError(
+                "not_an_archive",
+                f"{self.path} is a git repository that the harness did not make. Move it, or choose another "
+                "workspace with -C.",
+            )
+        make_folder(self.own_dir)
+        with self.locked():
+            if not (self.own_dir / "site").is_file():
+                write_durably(self.own_dir / "site", secrets.token_hex(8).encode(), self.drafts / "site")
 
     def close(self) -> None:
         self._git.clear_cache()
@@ -144,7 +159,7 @@ class Repository:
         path = self.git_dir / name
         lock = path.with_name(f"{path.name}.lock")
         make_folder(path.parent)
-        deadline = time.monotonic() + _STALE_LOCK_SECONDS
+        deadline = time.monotonic() + STALE_LOCK_SECONDS
         while time.monotonic() < deadline:
             with suppress(FileExistsError):
                 lock.touch(exist_ok=False)
