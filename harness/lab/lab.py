@@ -154,20 +154,19 @@ class Lab:
     def contend(self, source: Source, verify_anyway: bool = False) -> None:
         """A candidate that would lead, overall or on a shape, meets the leader and the robustness set."""
         with self._contest:
-            record, leader = self.record(source.id), self.leader()
-            if record is None or record.status != "ok" or record.verified:
+            while (record := self.record(source.id)) and record.status == "ok" and not record.verified:
+                leader = self.leader()
+                wanted = verify_anyway or leader is None or wins_a_shape(record, self.records())
+                if leader and (wanted or _may_beat(record, leader)):
+                    comparison = self._met(source.id, leader.id)
+                    comparison = comparison or self.compare(source, self.archive.source(leader.id))
+                    if comparison is None and not self.stored_record(leader.id).verified:
+                        continue  # it was the leader that failed, so there is another to meet
+                    wanted = comparison is not None and (wanted or comparison.gain)
+                if wanted:
+                    self.say(f"Verifying {source.id[:8]} from a cold build.")
+                    self.measure(source, verify=True)
                 return
-            wanted = verify_anyway or leader is None or wins_a_shape(record, self.records())
-            if leader and (wanted or _may_beat(record, leader)):
-                comparison = self._met(source.id, leader.id) or self.compare(
-                    source, self.archive.source(leader.id)
-                )
-                if comparison is None:
-                    return
-                wanted = wanted or comparison.gain
-            if wanted:
-                self.say(f"Verifying {source.id[:8]} from a cold build.")
-                self.measure(source, verify=True)
 
     def compare(self, challenger: Source, incumbent: Source) -> Comparison | None:
         """Stores a paired measurement. None if it did not finish."""

@@ -1,0 +1,75 @@
+"""Each mistake gets one message with its remedy, an exit status of 2, and a JSON error when asked."""
+
+import codecs
+
+import pytest
+
+from harness.config import load_settings
+from harness.errors import UsageError
+from harness.workspace import Workspace
+from tests.conftest import has_gpu
+from tests.support.cli import harness, harness_json
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["evaluate", "missing.py"], "not_found", "missing.py does not exist"),
+        (["submit", "."], "no_kernel", "kernel.py"),
+        (["show", "abc"], "unknown_id", "leaderboard --all"),
+        (["promote", "abc"], "unknown_id", "'abc'"),
+        (["search", "--hours", "-1"], "bad_setting", "--hours"),
+        (["search", "--hours", "nan"], "bad_setting", "finite"),
+        (["search", "--device", "gpu"], "bad_setting", "cuda:N"),
+        (["search", "--max-candidate", "3"], "usage", "--max-candidates"),
+        (["leaderboard", "--ranking", "H200"], "unknown_ranking", "none yet"),
+        (["ideas", "pin", "nothing"], "unknown_idea", "harness ideas"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, arguments, code, words):
+    error = harness_json(tmp_path, *arguments, status=2)["error"]
+    assert error["code"] == code and words in error["message"]
+
+
+def test_without_json_the_message_is_one_line_on_stderr(tmp_path):
+    (tmp_path / "harness.toml").write_text("max_candidate = 5\n")
+    done = harness(tmp_path, "search", status=2)
+    assert done.stdout == ""
+    assert (
+        done.stderr == "error: Unknown setting max_candidate in harness.toml. Did you mean max_candidates?\n"
+    )
+
+
+@pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")
+def test_cuda_without_a_gpu(tmp_path):
+    assert "--device" in harness_json(tmp_path, "search", "--device", "cuda", status=2)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode(),
+        lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace(" = ", "\t=\t").encode("utf-16"),
+    ],
+)
+def test_settings_as_editors_save_them_and_flags_win(tmp_path, save):
+    (tmp_path / "harness.toml").write_bytes(save('# größer\nhours = 2\nmodel = "mödel"\nagents = 3\n'))
+    settings = load_settings(Workspace(tmp_path), {"agents": 5, "hours": None})
+    assert (settings.hours, settings.model, settings.agents) == (2, ["mödel"], 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (b"hours = ", "not valid TOML"),
+        (b"hours = true", "hours in harness.toml"),
+        (b"# caf\xe9", "not UTF-8"),
+        (b"max-candidates = 3", "mean max_candidates"),
+        (b"[prices.m]\ninput = 1\noutput = 2\ncached = 1", "mean cached_input"),
+    ],
+)
+def test_bad_settings(tmp_path, text, words):
+    (tmp_path / "harness.toml").write_bytes(text)
+    with pytest.raises(UsageError, match=words):
+        load_settings(Workspace(tmp_path))

@@ -1,0 +1,80 @@
+"""Commands that read, on archives made with a simulated backend."""
+
+import csv
+import io
+import shutil
+
+import pytest
+
+from tests.support.cli import harness, harness_json
+from tests.support.simulated_lab import add, kernel, simulated_lab
+
+NOTE = "=1+1 [bold]x[/] [/oops] :smile: \x1b[2J\x1b]0;title\x07"
+SLOW, FAST, WRONG, OTHER = kernel(100, 100), kernel(50, 50), kernel(status="wrong"), kernel(70, 70)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("a folder with spaces")
+    with simulated_lab(folder / "one") as lab:
+        lab.ensure_baseline()
+        add(lab, SLOW, idea="plain")
+        add(lab, WRONG, SLOW)
+        add(lab, FAST, SLOW, note=NOTE, idea="@idea\x1b[31m")
+        lab.archive.export(folder / "one.archive")
+    with simulated_lab(folder / "two") as lab:
+        add(lab, OTHER)
+        add(lab, SLOW, OTHER, idea="reached again")
+        lab.archive.export(folder / "two.archive")
+    return folder
+
+
+def test_leaderboard(made):
+    board = harness_json(made / "one", "leaderboard")
+    assert [(row["id"], row["parents"]) for row in board] == [(FAST.id, [SLOW.id]), (SLOW.id, [])]
+    assert (board[0]["score_us"], board[0]["speedup"]) == pytest.approx((50, 20))
+    assert harness_json(made / "one", "leaderboard", "--all")[-1]["status"] == "wrong"
+    assert harness_json(made / "one", "leaderboard", "--top", "1", "--ranking", "simulated") == board[:1]
+
+
+@pytest.mark.parametrize("arguments", [["leaderboard"], ["show", FAST.id[:6]], ["ideas"], ["status"]])
+def test_a_models_text_stays_text_and_torch_is_not_loaded(made, arguments):
+    done = harness(made / "one", *arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "@idea" in done.stdout and "\x1b" not in done.stdout and "\x07" not in done.stdout
+    assert arguments[0] in ("ideas", "status") or "[bold]x[/] [/oops] :smile:" in done.stdout
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "harness.archive" in loaded and not loaded & {"torch", "openai", "optuna"}
+
+
+def test_csv_holds_no_formula(made):
+    rows = list(csv.DictReader(io.StringIO(harness(made / "one", "leaderboard", "--csv").stdout)))
+    assert (rows[0]["note"][:5], rows[0]["idea"][:6]) == ("'=1+1", "'@idea")
+    assert float(rows[1]["rows=4 columns=16 us"]) == 100
+
+
+def test_show_gives_source_and_diff(made):
+    shown = harness_json(made / "one", "show", FAST.id[:5], "--source", "--diff")
+    assert shown["source"] == FAST.files
+    assert f"-{SLOW.files['kernel.py']}+{FAST.files['kernel.py']}" in shown["diff"]
+
+
+def test_imports_in_either_order_or_twice_give_the_same_leaderboard(made):
+    boards = []
+    for order in (["one", "two"], ["two", "one", "two"]):
+        workspace = made / "-".join(order)
+        counts = [harness_json(workspace, "import", made / f"{name}.archive")["candidates"] for name in order]
+        assert counts[-1] == 4
+        boards.append(harness_json(workspace, "leaderboard", "--all"))
+    assert boards[0] == boards[1] and boards[0][0]["id"] == FAST.id
+
+
+def test_a_person_has_a_say(made, tmp_path):
+    workspace = shutil.copytree(made / "one", tmp_path / "copy")
+    assert harness_json(workspace, "steer", "try graphs") == {"steers": ["try graphs"]}
+    assert harness_json(workspace, "steer", "--clear") == {"steers": []}
+    harness(workspace, "ideas", "add", "graphs", "Launches dominate.")
+    assert harness_json(workspace, "ideas", "pin", "graphs")[0]["pinned"]
+    (retired,) = harness_json(workspace, "ideas", "retire", "plain", "Too slow.")
+    assert retired["state"] == "retired" and "Too slow." in retired["reason"]
+    assert harness_json(workspace, "ideas", "revive", "plain")[0]["state"] != "retired"
+    assert harness_json(workspace, "stop") == {"stopped": False, "running": False}

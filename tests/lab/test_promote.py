@@ -1,0 +1,65 @@
+import pytest
+
+from harness.promote import promote
+from tests.support.simulated_lab import add, kernel
+
+
+@pytest.fixture
+def target(tmp_path):
+    return tmp_path / "submission.py"
+
+
+def test_an_empty_archive_has_nothing_to_promote(lab, target):
+    outcome = promote(lab, None, target, False)
+    assert not outcome.promoted and "harness search" in outcome.reason and not target.exists()
+
+
+def test_a_first_promotion_only_has_to_be_right(lab, target):
+    add(lab, kernel(10, 10))
+    slow = add(lab, kernel(5000, 5000))
+    assert promote(lab, slow.id, target, False).promoted
+    assert lab.record(slow.id).verified and lab.leader().id != slow.id
+    assert target.read_text().endswith(kernel(5000, 5000).files["kernel.py"])
+
+
+@pytest.mark.parametrize(("us", "promoted"), [(80, True), (100, False), (120, False)])
+def test_a_later_one_must_be_measurably_faster(lab, target, us, promoted):
+    first = add(lab, kernel(100, 100))
+    assert promote(lab, None, target, False).promoted
+    second = add(lab, kernel(us, us, lucky=0.9, tag="second"))
+    assert promote(lab, second.id, target, True).promoted == promoted
+    assert (second.id if promoted else first.id) in target.read_text()
+
+
+def test_one_that_fails_when_measured_again_is_refused(lab, target):
+    leader = add(lab, kernel())
+    lab.backend.turned_wrong.add(leader.id)
+    outcome = promote(lab, None, target, True)
+    assert not outcome.promoted and "wrong" in outcome.reason and not target.exists()
+
+
+def test_a_wrong_predecessor_sets_no_bar(lab, target):
+    first = add(lab, kernel(10, 10))
+    promote(lab, None, target, False)
+    slow = add(lab, kernel(50, 50))
+    lab.backend.turned_wrong.add(first.id)
+    assert promote(lab, slow.id, target, False).promoted
+
+
+def test_only_its_own_unchanged_file_is_overwritten(lab, target):
+    add(lab, kernel(100, 100))
+    target.write_text("mine")
+    assert "--force" in promote(lab, None, target, False).reason and target.read_text() == "mine"
+    assert promote(lab, None, target, True).promoted
+    assert "already" in promote(lab, None, target, False).reason
+    target.write_text(edited := target.read_text() + "# mine\n")
+    add(lab, kernel(50, 50))
+    assert not promote(lab, None, target, False).promoted and target.read_text() == edited
+
+
+def test_a_note_stays_a_comment(lab, target):
+    add(lab, kernel(), note="coding: rot13\nraise SystemExit\rraise SystemExit\x0c\x00", idea="a\nb()")
+    promote(lab, None, target, False)
+    names = {}
+    exec(compile(target.read_bytes(), "submission.py", "exec"), names)
+    assert names["FACTS"]["status"] == "ok"
