@@ -15,6 +15,7 @@ from harness.sources import Source
 from harness.standings import shape_times, shape_winners
 
 MOST_OFFERS = 3  # of one composition, if each is interrupted before it is stored
+_DISQUALIFIED = ("wrong", "rejected")  # a part can turn out so after its composition has passed
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,16 @@ def _compose(evidence: Evidence) -> _Composition | None:
     shapes = [*filter(is_routable, times), OTHER_SHAPES]
     routes = {record.id: _routes(record, evidence) for record in [leader, *map(winners.__getitem__, gains)]}
     held = {shape: routes[leader.id].get(shape, routes[leader.id][OTHER_SHAPES]) for shape in shapes}
+    for shape, choice in held.items():
+        if choice.parent.status in _DISQUALIFIED:
+            if (substitute := _substitute(shape, evidence)) is None:
+                return None
+            held[shape] = substitute
     taken = {}
     for shape in sorted(gains, key=gains.__getitem__):
         offered = routes[winners[shape].id]
         choice = offered.get(shape, offered[OTHER_SHAPES])
-        if choice.parent.verified and choice.part.source.id != held[shape].part.source.id:
+        if choice.parent.status not in _DISQUALIFIED and choice.part.source.id != held[shape].part.source.id:
             taken[shape] = choice
     while taken:
         try:
@@ -104,12 +110,27 @@ def _routes(record: Record, evidence: Evidence) -> dict[str, _Choice]:
     for shape, part in parts.items():
         parent = evidence.history.record(evidence.ranking.name, part.source.id) or record
         idea = parent.idea if parent.id == part.source.id else part.name.rpartition("_")[0]
-        routes[shape] = _Choice(Part(_folder(idea, part.source), part.source), parent)
+        # A contest's rules may ban words in file names, and an idea's name is free text.
+        folder = _folder("" if evidence.rules else idea, part.source)
+        routes[shape] = _Choice(Part(folder, part.source), parent)
     return routes
 
 
+def _substitute(shape: str, evidence: Evidence) -> _Choice | None:
+    """The best single kernel on a shape, or overall."""
+    records = evidence.history.records(evidence.ranking.name)
+    single = [record for record in records if record.verified and record.origin != "composer"]
+    if not single:
+        return None
+    routes = _routes(shape_winners(single).get(shape, single[0]), evidence)
+    choice = routes.get(shape, routes[OTHER_SHAPES])
+    return None if choice.parent.status in _DISQUALIFIED else choice
+
+
 def _build(routes: Mapping[str, _Choice]) -> _Composition:
-    whole = [c for c in routes.values() if c.parent.id == c.part.source.id and c.parent.verified]
+    whole = [
+        c for shape, c in routes.items() if shape and c.parent.id == c.part.source.id and c.parent.verified
+    ]
     fallback = routes[OTHER_SHAPES]
     # A part of an edited composition has no score of its own, but has passed on the other shapes.
     if fallback.parent.id == fallback.part.source.id:
