@@ -1,0 +1,34 @@
+"""The first code to run on another machine, sent as text. It unpacks the harness, and serves until the end.
+
+Written so that an old Python gets as far as saying that it is too old.
+"""
+
+import base64
+import importlib.util
+import io
+import os
+import sys
+import tempfile
+import zipfile
+
+
+def main() -> None:
+    if sys.hexversion < 0x030B0000:
+        sys.exit(sys.executable + " is older than Python 3.11.")
+    for package in ("torch", "numpy"):
+        if importlib.util.find_spec(package) is None:
+            sys.exit(sys.executable + " has no " + package + ".")
+    parcel = base64.b64decode(sys.stdin.buffer.readline())
+    with tempfile.TemporaryDirectory(prefix="harness-remote-") as folder:
+        zipfile.ZipFile(io.BytesIO(parcel)).extractall(folder)
+        os.chdir(folder)
+        sys.path[:] = [folder, *filter(None, sys.path)]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        from harness.evaluate.backends.server import serve
+
+        serve()
+    os._exit(0)  # a thread is still reading stdin, which a normal exit would wait for
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""The near end: calls to one evaluator, over any channel that carries a Python's stdin and stdout."""
+
+import contextlib
+import itertools
+import os
+import queue
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+from harness.codec import to_json
+from harness.errors import HarnessError, UsageError
+from harness.evaluate.backends.wire import Message, Wire
+
+CHUNK_BYTES = 1 << 20
+LAST_WORDS_BYTES = 600
+GOODBYE_SECONDS = 10.0
+
+
+class Lost(Exception):
+    """The evaluator or the way to it failed. The candidate is not to blame."""
+
+
+class Channel(Protocol):
+    def read(self) -> Iterator[bytes]: ...
+
+    def write(self, data: bytes) -> None: ...
+
+    def close(self) -> str:
+        """Ends the far side, and returns the last of its stderr."""
+
+
+class ProcessChannel:
+    def __init__(self, command: Sequence[str]) -> None:
+        pipe = subprocess.PIPE
+        # In a session of its own, Ctrl-C reaches only us, and we hang up in good order.
+        self._process = subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True
+        )
+        self._last_words = b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def read(self) -> Iterator[bytes]:
+        assert self._process.stdout
+        with self._process.stdout as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                yield chunk
+
+    def write(self, data: bytes) -> None:
+        assert self._process.stdin
+        rest = memoryview(data)
+        while rest:
+            rest = rest[self._process.stdin.write(rest) :]
+
+    def close(self) -> str:
+        assert self._process.stdin
+        self._process.stdin.close()
+        try:
+            self._process.wait(GOODBYE_SECONDS)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._listener.join(1)
+        return self._last_words.decode(errors="replace")
+
+    def _listen(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            while chunk := stream.read(CHUNK_BYTES):
+                self._last_words = (self._last_words + chunk)[-LAST_WORDS_BYTES:]
+
+
+class Link:
+    def __init__(self, channel: Channel, parcel: bytes) -> None:
+        self._channel = channel
+        self._numbers = itertools.count()
+        self._waiting: dict[int, queue.SimpleQueue[Message]] = {}
+        self._last_reply: Message | None = None  # what every call gets once the link is down
+        self._wire = Wire(channel.read(), channel.write, self._deliver, parcel)
+        self._wire.start()
+        self._mourner = threading.Thread(target=self._mourn, name="link", daemon=True)
+        self._mourner.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._wire.ended.is_set()
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        number = next(self._numbers)
+        inbox = self._waiting[number] = queue.SimpleQueue()
+        try:
+            self._wire.send({"id": number, "method": method, "arguments": to_json(arguments)})
+            reply = self._last_reply or inbox.get()
+        finally:
+            del self._waiting[number]
+        if "fault" in reply:
+            raise Lost(reply["fault"])
+        if "code" in reply:
+            raise (UsageError if reply["usage"] else HarnessError)(reply["code"], reply["message"])
+        return reply["result"]
+
+    def hang_up(self) -> None:
+        """Calls in flight fail at once. `join` waits for the far side to end."""
+        self._fail("the backend was closed")
+        self._wire.ended.set()
+
+    def join(self) -> None:
+        self._mourner.join(2 * GOODBYE_SECONDS)
+
+    def _deliver(self, reply: Message) -> None:
+        if inbox := self._waiting.get(reply["id"]):
+            inbox.put(reply)
+
+    def _mourn(self) -> None:
+        self._wire.ended.wait()
+        last_words = ""
+        with contextlib.suppress(Exception):  # it is gone already, in one of its transport's many ways
+            last_words = self._channel.close().strip()
+        self._fail(" ".join(filter(None, [self._wire.fault, last_words])) or "the connection closed")
+
+    def _fail(self, cause: str) -> None:
+        self._last_reply = self._last_reply or {"fault": cause}
+        for inbox in list(self._waiting.values()):
+            inbox.put(self._last_reply)

@@ -1,0 +1,100 @@
+"""Modal: each evaluator is a Modal Sandbox with one GPU, no network and none of the user's secrets."""
+
+import contextlib
+import importlib
+import re
+import threading
+from collections.abc import Iterator, Mapping
+from importlib.metadata import version
+from typing import Any
+
+from harness.errors import UsageError
+from harness.evaluate.backends.link import CHUNK_BYTES, LAST_WORDS_BYTES
+from harness.evaluate.backends.parcel import PYTHON_ARGUMENTS
+from harness.evaluate.backends.pool import Connect
+
+APP = "kernel-harness"
+DEFAULT_GPU = "H200"
+LIFETIME_SECONDS = 24 * 3600  # the most that Modal allows; the pool then starts another
+IDLE_SECONDS = 120  # ends the bill if this machine vanishes: the evaluator exits, and then nothing runs
+CORES, MEMORY_MIB = 4.0, 16384
+
+_ADDRESS = re.compile(r"modal(?:://(?P<gpu>[A-Za-z0-9][\w!+-]*)(?:/(?P<count>[1-9][0-9]?))?)?")
+
+
+class ModalFleet:
+    remedy = "Check the GPU's name, and your account with `modal token info`."
+
+    def __init__(self, address: str, device: str) -> None:
+        if (parts := _ADDRESS.fullmatch(address)) is None:
+            raise UsageError("bad_backend", f"{address!r:.120} does not have the form modal://GPU[/COUNT].")
+        try:
+            self._modal: Any = importlib.import_module("modal")
+        except ImportError:
+            raise UsageError(
+                "no_modal", "Modal is not installed. Run `uv sync --extra modal`, or `pip install modal`."
+            ) from None
+        self._gpu = None if device == "cpu" else parts["gpu"] or DEFAULT_GPU
+        self._count = int(parts["count"] or 1)
+
+    def places(self) -> Mapping[str, Connect]:
+        return {f"Modal sandbox {number + 1}": self._connect for number in range(self._count)}
+
+    def close(self) -> None:
+        pass
+
+    def _connect(self) -> "SandboxChannel":
+        modal = self._modal
+        image = (
+            modal.Image.debian_slim(python_version="3.12")
+            .apt_install("gcc", "g++")
+            .uv_pip_install(f"torch=={version('torch').partition('+')[0]}", "numpy")
+        )
+        try:
+            sandbox = modal.Sandbox.create(
+                app=modal.App.lookup(APP, create_if_missing=True),
+                image=image,
+                gpu=self._gpu,
+                cpu=CORES,
+                memory=MEMORY_MIB,
+                timeout=LIFETIME_SECONDS,
+                idle_timeout=IDLE_SECONDS,
+                block_network=True,
+            )
+        except modal.exception.AuthError as error:
+            raise UsageError(
+                "modal_login", f"Modal refused the login ({error}). Run `modal setup`."
+            ) from None
+        try:
+            return SandboxChannel(sandbox)
+        except BaseException:
+            sandbox.terminate()
+            raise
+
+
+class SandboxChannel:
+    def __init__(self, sandbox: Any) -> None:
+        self._sandbox = sandbox
+        # Not the sandbox's own command, whose output Modal may drop when there is much of it.
+        self._process = sandbox.exec("python", *PYTHON_ARGUMENTS, text=False)
+        self._last_words = b""
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def read(self) -> Iterator[bytes]:
+        yield from self._process.stdout
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data), CHUNK_BYTES):  # its buffer is bounded
+            self._process.stdin.write(data[start : start + CHUNK_BYTES])
+            self._process.stdin.drain()
+
+    def close(self) -> str:
+        self._sandbox.terminate()
+        self._listener.join(1)
+        return self._last_words.decode(errors="replace")
+
+    def _listen(self) -> None:
+        with contextlib.suppress(Exception):  # the stream ends with an error when the sandbox does
+            for chunk in self._process.stderr:
+                self._last_words = (self._last_words + chunk)[-LAST_WORDS_BYTES:]

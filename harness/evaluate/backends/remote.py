@@ -1,0 +1,110 @@
+"""The backend for evaluators on other machines, however they are reached."""
+
+import base64
+import contextlib
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.codec import from_json
+from harness.errors import HarnessError, UsageError
+from harness.evaluate.backends.link import Lost
+from harness.evaluate.backends.parcel import pack
+from harness.evaluate.backends.pool import Fleet, Pool
+from harness.evaluate.backends.server import MAX_FILE_BYTES
+from harness.evaluate.protocol import BackendOptions, Job, Rig
+from harness.records import Pairing, Verdict
+from harness.sources import Source
+
+MAX_SAVED_INPUTS = 20
+
+
+class RemoteBackend:
+    def __init__(self, fleet: Fleet, options: BackendOptions) -> None:
+        self._pool = Pool(fleet, *pack(options))
+
+    def rig(self) -> Rig:
+        return self._pool.rig()
+
+    def evaluate(self, job: Job) -> Verdict:
+        try:
+            reply = self._call("evaluate", job=job, replay=_read_input(job.replay))
+        except Lost as loss:
+            return Verdict("inconclusive", _explain(loss))
+        verdict = from_json(Verdict, reply["verdict"])
+        message = verdict.message
+        if job.failure_dir and reply["files"]:
+            try:
+                message = _save_inputs(reply["files"], Path(job.failure_dir), message)
+            except OSError as error:
+                message += f"\nThat input could not be saved here: {error}"
+        return replace(verdict, message=message)
+
+    def compare(self, challenger: Source, incumbent: Source, cases: tuple[str, ...] = ()) -> Pairing:
+        try:  # one call, so one evaluator, which keeps it on one card
+            reply = self._call("compare", challenger=challenger, incumbent=incumbent, cases=cases)
+        except Lost as loss:
+            return Pairing(failure=Verdict("inconclusive", _explain(loss)))
+        return from_json(Pairing, reply)
+
+    def run_script(self, source: Source, script: str) -> str:
+        return self._text("run_script", source=source, script=script)
+
+    def profile(self, source: Source, case: str) -> str:
+        return self._text("profile", source=source, case=case)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _text(self, method: str, **arguments: Any) -> str:
+        try:
+            return str(self._call(method, **arguments))
+        except Lost as loss:
+            return f"{_explain(loss)}\nThat is not the kernel's fault. Try again."
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        with self._pool.lend() as member:
+            assert member.link
+            try:
+                reply = member.link.call(method, **arguments)
+            except UsageError:
+                raise
+            except (Lost, HarnessError) as error:
+                # A fault that is final for one machine ends the run only if no other can take over.
+                if not self._pool.doubt(member) and isinstance(error, HarnessError):
+                    raise
+                raise Lost(f"{member.name}: {error}") from None
+            if isinstance(reply, dict):
+                verdict = reply.get("verdict") or reply.get("failure") or {}
+                if verdict.get("status") == "inconclusive":
+                    self._pool.doubt(member)
+            return reply
+
+
+def _explain(loss: Lost) -> str:
+    return f"The evaluator was lost ({loss})."
+
+
+def _read_input(path: str) -> str:
+    if not path:
+        return ""
+    try:
+        if Path(path).stat().st_size > MAX_FILE_BYTES:
+            raise UsageError("too_large", f"{path} is too large to send. Replay it on the GPU's machine.")
+        return base64.b64encode(Path(path).read_bytes()).decode()
+    except OSError as error:
+        raise UsageError("unreadable", f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _save_inputs(files: dict[str, str], folder: Path, message: str) -> str:
+    """Returns the message with its replay command pointing at the copies here."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for there, text in files.items():
+        here = folder / Path(there).name
+        here.write_bytes(base64.b64decode(text))
+        message = message.replace(shlex.quote(there), shlex.quote(str(here)))
+    with contextlib.suppress(FileNotFoundError):  # another job is pruning too
+        for old in sorted(folder.iterdir(), key=lambda path: path.stat().st_mtime)[:-MAX_SAVED_INPUTS]:
+            old.unlink()
+    return message

@@ -1,0 +1,100 @@
+"""The far end: a local backend that answers calls on stdin and stdout."""
+
+import base64
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from harness.codec import from_json, to_json
+from harness.errors import HarnessError, UsageError
+from harness.evaluate.backends import open_backend
+from harness.evaluate.backends.wire import Message, Wire
+from harness.evaluate.protocol import Backend, BackendOptions, Job, Rig
+from harness.sources import Source
+
+MAX_FILE_BYTES = 256 << 20  # of a saved input, in either direction
+
+Opener = Callable[[BackendOptions], Backend]
+
+
+class Service:
+    """Each public method is a call."""
+
+    def __init__(self, opener: Opener) -> None:
+        self._opener = opener
+        self.backend: Backend
+
+    def open(self, options: Any) -> Rig:
+        self.backend = self._opener(from_json(BackendOptions, options))
+        return self.backend.rig()
+
+    def evaluate(self, job: Any, replay: str) -> Message:
+        asked = from_json(Job, job)
+        with tempfile.TemporaryDirectory(prefix="harness-job-") as folder:
+            failures = Path(folder, "failures")
+            if asked.failure_dir:
+                asked = replace(asked, failure_dir=str(failures))
+            if asked.replay:
+                asked = replace(asked, replay=str(Path(folder, Path(asked.replay).name)))
+                Path(asked.replay).write_bytes(base64.b64decode(replay))
+            verdict = self.backend.evaluate(asked)
+            paths = list(failures.glob("*"))
+            files = {
+                str(path): base64.b64encode(path.read_bytes()).decode()
+                for path in paths
+                if path.stat().st_size <= MAX_FILE_BYTES
+            }
+        if len(files) < len(paths):
+            verdict = replace(verdict, message=f"{verdict.message}\nThat input was too large to bring back.")
+        return {"verdict": verdict, "files": files}
+
+    def compare(self, challenger: Any, incumbent: Any, cases: list[str]) -> Any:
+        return self.backend.compare(from_json(Source, challenger), from_json(Source, incumbent), tuple(cases))
+
+    def run_script(self, source: Any, script: str) -> str:
+        return self.backend.run_script(from_json(Source, source), script)
+
+    def profile(self, source: Any, case: str) -> str:
+        return self.backend.profile(from_json(Source, source), case)
+
+
+def serve(opener: Opener = lambda options: open_backend("local", options)) -> None:
+    """Returns, with every process ended, when the caller hangs up or falls silent."""
+    service = Service(opener)
+    calls: list[threading.Thread] = []
+    output = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing printed lands inside a message
+
+    def write(data: bytes) -> None:
+        output.write(data)
+        output.flush()
+
+    def answer(call: Message) -> None:
+        try:
+            reply = {"result": to_json(getattr(service, call["method"])(**call["arguments"]))}
+        except HarnessError as error:
+            reply = {"code": error.code, "message": error.message, "usage": isinstance(error, UsageError)}
+        except Exception as error:
+            reply = {"fault": f"{type(error).__name__}: {error}"}
+        wire.send({"id": call["id"], **reply})
+
+    def take(call: Message) -> None:
+        thread = threading.Thread(target=answer, args=(call,), daemon=True)
+        thread.start()
+        calls[:] = [*filter(threading.Thread.is_alive, calls), thread]
+
+    wire = Wire(iter(sys.stdin.buffer.read1, b""), write, take)  # type: ignore[union-attr]
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: wire.ended.set())
+    wire.start()
+    wire.ended.wait()
+    if hasattr(service, "backend"):
+        service.backend.close()
+    for thread in calls:
+        thread.join(5)  # each removes its folder
