@@ -4,8 +4,10 @@ Unlike a CUDA IPC handle, a descriptor crosses namespaces.
 """
 
 import fcntl
+import importlib
 import mmap
 import os
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,10 +20,11 @@ class Arena:
     def __init__(self, device: torch.device, size: int, descriptor: int | None = None) -> None:
         self.device = device
         self.size = size
+        self.window = lru_cache(maxsize=1024)(self._window)
         self.descriptor = self._map_gpu(descriptor) if device.type == "cuda" else self._map_host(descriptor)
         self.address = self.window(0, self.size).data_ptr()
 
-    def window(self, start: int, size: int) -> torch.Tensor:
+    def _window(self, start: int, size: int) -> torch.Tensor:
         """Bytes with a storage of their own, as a tensor from the allocator would have."""
         if size == 0:
             return torch.empty(0, dtype=torch.uint8, device=self.device)
@@ -33,11 +36,14 @@ class Arena:
     def close(self) -> None:
         """Its windows must not be used afterwards."""
         os.close(self.descriptor)
+        self.window.cache_clear()
         if self.device.type == "cuda":
             torch.cuda.synchronize()
             cuda = driver()
             checked(cuda.cuMemUnmap(self._pointer, self.size))
             checked(cuda.cuMemAddressFree(self._pointer, self.size))
+        else:
+            del self._memory
 
     def _map_host(self, descriptor: int | None) -> int:
         if descriptor is None:
@@ -75,9 +81,8 @@ class Arena:
 
 
 def driver() -> Any:
-    from cuda.bindings import driver
-
-    return driver
+    """Imported late: torch brings it only where it has CUDA."""
+    return importlib.import_module("cuda.bindings.driver")
 
 
 def checked(result: tuple[Any, ...]) -> Any:

@@ -71,7 +71,7 @@ class Card:
         return max(case.least_bytes / self.bytes_per_second, case.least_flops / self.flops)
 
     def least_possible(self, size: int) -> float:
-        """Seconds that moving so many bytes takes at the very least, with every doubt in the kernel's favour."""
+        """Seconds that moving so many bytes takes at least, with every doubt in the kernel's favour."""
         if not self.on_gpu:
             return size / 2e12
         beyond_cache = max(0, size - 2 * int(self._properties.L2_cache_size))
@@ -128,6 +128,10 @@ class Card:
             "FP16 products, measured": f"{self.flops / 1e12:,.0f} TFLOP/s",
             "CUDA": str(torch.version.cuda),
         }
+
+    def properties(self) -> dict[str, int | str]:
+        values = {name: getattr(self._properties, name) for name in dir(self._properties) if name[0] != "_"}
+        return {name: value for name, value in values.items() if isinstance(value, int | str)}
 
     def _peak(self) -> float:
         """The rated bandwidth, since a measured one is too low if the card was busy."""

@@ -44,7 +44,7 @@ class GpuClock:
     def __init__(self) -> None:
         # Taken before the candidate is imported, from types that cannot be patched.
         event = torch._C._CudaEventBase
-        self._record, self._elapsed = event.record, event.elapsed_time  # type: ignore[attr-defined]
+        self._record, self._elapsed = event.record, event.elapsed_time
         self._start, self._end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         self._stream = torch.cuda.current_stream()
         self._set_stream = torch.cuda.set_stream
@@ -54,7 +54,7 @@ class GpuClock:
         self.time(lambda: None, 1e-6, lambda: None)
 
     def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
-        """`hold` keeps the stream busy while the host queues the work, and `then` follows it in the stream."""
+        """`hold` keeps the stream busy while the host queues the work. `then` follows it in the stream."""
         self._set_stream(self._stream)
         # The card must change over from the judge first, or the host would get a head start.
         self._sleep(1)

@@ -54,14 +54,17 @@ class Judge:
         )
         return {"rig": to_json(rig)}
 
-    def describe_inputs(self) -> Message:
-        """One input of each shape among the tests and timed cases, without its values."""
+    def describe(self) -> Message:
+        """What a rehearsal needs: the card's properties, and the form of each case's input."""
         court = self._court
-        found = {}
-        for case in (*court.problem.tests(court.card.type), *court.problem.benchmarks(court.card.type)):
-            (node,) = plan(court.oracle.generate(case, 0, court.card.device), []).inputs
-            found[str(node)] = node
-        return {"inputs": list(found.values())}
+        forms: dict[str, Message] = {}
+        by_size: dict[int | str, Message] = {}
+        for cases in (court.problem.tests, court.problem.benchmarks, court.problem.robustness):
+            for case in cases(court.card.type):
+                if (size := case.least_bytes or case.name) not in by_size:
+                    (by_size[size],) = plan(court.oracle.generate(case, 0, court.card.device), []).inputs
+                forms[case.name] = by_size[size]
+        return {"card": court.card.properties(), "forms": forms}
 
     def evaluate(self, job: Message, launch: Message) -> Message:
         evaluation = Evaluation(self._court, from_json(Job, job), self._options.contract == "strict")

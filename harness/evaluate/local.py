@@ -16,6 +16,7 @@ from harness.evaluate import sandbox, static
 from harness.evaluate.faults import CandidateFault, MachineFault
 from harness.evaluate.folders import Bench, Folders
 from harness.evaluate.pool import Pool
+from harness.evaluate.prebuild import Prebuilder
 from harness.evaluate.protocol import BackendOptions, Job, Rig
 from harness.evaluate.station import JudgeLost, Station
 from harness.evaluate.wire import Message
@@ -45,7 +46,7 @@ class LocalBackend:
         self._lock = threading.Lock()
         self._closing = threading.Lock()
         self._rig: Rig | None = None
-        self._input_forms: list[Message] | None = None
+        self._prebuilder: Prebuilder | None = None
         self._judges_lost: Counter[str] = Counter()
 
     def rig(self) -> Rig:
@@ -152,6 +153,8 @@ class LocalBackend:
                 self._pool.survey()
                 with self._pool.station() as station:
                     rig = from_json(Rig, station.opening["rig"])
+                    if station.identity:
+                        self._prebuilder = Prebuilder(self._pool, self._problem, station)
                 notices = tuple(self._problem.notices(self._pool.device_type))
                 if self._options.device == "auto" and self._pool.device_type == "cpu":
                     notices = ("No GPU was found, so this runs on the CPU.", *notices)
@@ -178,8 +181,8 @@ class LocalBackend:
         imported = self._check(job.source)
         with self._folders.bench(job.source, problem.support_files(), *caches) as bench:
             seconds = {"static": time.monotonic() - start}
-            if device_type == "cuda" and (job.verify or not self._folders.has_cache(job.source)):
-                seconds |= self._rehearse(job.source, bench, imported)
+            if self._prebuilder and (job.verify or not self._folders.has_cache(job.source)):
+                seconds |= self._prebuilder.run(job, bench, "triton" in imported)
             with self._hold(held) as station:
                 launch = self._launch(job.source, bench, station)
                 request = {"op": "evaluate", "job": to_json(job) | paths, "launch": to_json(launch)}
@@ -189,10 +192,6 @@ class LocalBackend:
             if verdict.status in ("ok", "partial", "wrong", "build_error"):
                 self._folders.keep_cache(job.source, bench)
         return replace(verdict, stage_seconds={**seconds, **verdict.stage_seconds})
-
-    def _rehearse(self, source: Source, bench: Bench, imported: frozenset[str]) -> dict[str, float]:
-        """Compiles what it can in a worker without the GPU, which meanwhile times others."""
-        return {}
 
     def _check(self, source: Source) -> frozenset[str]:
         try:

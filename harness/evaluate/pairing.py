@@ -54,6 +54,11 @@ def _time_case(court: Court, trials: Sequence[Trial], case: Case) -> list[float]
     for trial, watch in pairs:
         with _awake(trial):
             watch.first_call()
+    calls = [watch.calls for _, watch in pairs]
+    for trial, watch in pairs:
+        if max(calls) <= 4 * min(calls):  # like kernels get like passes
+            watch.calls = min(calls)
+        with _awake(trial):
             watch.warm_up()
     enough = METHODS[court.card.type].least_seconds / 2
     for turn in range(MAX_TURNS):

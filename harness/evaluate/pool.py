@@ -42,6 +42,7 @@ class Pool:
         self._waiting: deque[object] = deque()
         self._free: list[Station] = []
         self.stations: list[Station] = []
+        self.build_environment: dict[str, str] = {}  # so that a worker with no GPU builds the same
         self._surveyor: JudgeHandle | None = None
 
     @property
@@ -103,7 +104,7 @@ class Pool:
             read=(str(bench.modules),),
             hidden=(*(str(Path(path).resolve()) for path in options.hidden), str(self._folders.root)),
             devices=tuple(sandbox.gpu_devices()) if card else (),
-            environment={**ONE_THREAD, "CUDA_VISIBLE_DEVICES": card},
+            environment={**ONE_THREAD, "CUDA_VISIBLE_DEVICES": card, **self.build_environment},
             confine=options.sandbox,
         )
         usual = _DEFAULTS[self.device_type]

@@ -1,1 +1,165 @@
-"""In the making."""
+"""Profiles one call, inside the worker. The judge words the result, in profile_report.py."""
+
+import csv
+import gc
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from harness.evaluate.arena import checked, driver
+from harness.evaluate.wire import Message
+from harness.problems.protocol import Tree
+
+MAX_ROWS = 8
+COUNTER_SECONDS = 90
+COUNTERS = {
+    "compute": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+    "tensor cores": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
+    "DRAM": "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
+    "occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
+}
+STALLS = {
+    "global memory": "long_scoreboard",
+    "shared memory": "short_scoreboard",
+    "barriers": "barrier",
+    "fences": "membar",
+    "dependent instructions": "wait",
+    "busy arithmetic units": "math_pipe_throttle",
+    "the memory queues": "mio_throttle",
+    "instruction fetch": "no_instruction",
+}
+_STALL_METRIC = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
+
+_UNDER_NSIGHT = """
+import sys, torch
+sys.path.insert(0, sys.argv[1])
+from candidate.kernel import custom_kernel
+custom_kernel(torch.load("input.pt", weights_only=False))
+data = torch.load("input.pt", weights_only=False)
+with torch.cuda.profiler.profile():
+    custom_kernel(data)
+    torch.cuda.synchronize()
+"""
+
+_loaded: dict[str, Any] = {}  # kernels that were loaded through the driver, by name
+
+
+def watch_driver() -> None:
+    """Call before the candidate is imported: a trace does not say which kernels spill."""
+    cuda = driver()
+    get_function = cuda.cuModuleGetFunction
+
+    def noting(module: Any, name: bytes) -> Any:
+        result = get_function(module, name)
+        _loaded[name.decode()] = result[-1]
+        return result
+
+    cuda.cuModuleGetFunction = noting
+
+
+def trace(kernel: Callable[[Tree], Tree], data: Tree, device: torch.device) -> Message:
+    on_gpu = device.type == "cuda"
+    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
+        kernel(data)
+        if on_gpu:
+            torch.cuda.synchronize()
+    if on_gpu:
+        profiler.export_chrome_trace("trace.json")
+        rows = _gpu_rows(json.loads(Path("trace.json").read_bytes())["traceEvents"])
+    else:
+        rows = [
+            {"name": event.key, "count": event.count, "us": event.self_cpu_time_total}
+            for event in profiler.key_averages()
+        ]
+    rows.sort(key=lambda row: -row["us"])
+    return {
+        "busy_us": sum(row["us"] for row in rows),
+        "count": sum(row["count"] for row in rows),
+        "rows": rows[:MAX_ROWS],
+    }
+
+
+def _gpu_rows(events: list[Message]) -> list[Message]:
+    by_name = defaultdict(list)
+    for event in events:
+        if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset"):
+            by_name[event["name"]].append(event)
+    local = _local_bytes()
+    rows = []
+    for name, launches in by_name.items():
+        longest = max(launches, key=lambda event: event["dur"])["args"]
+        rows.append(
+            {
+                "name": name,
+                "count": len(launches),
+                "us": sum(event["dur"] for event in launches),
+                "grid": longest.get("grid", []),
+                "block": longest.get("block", []),
+                "registers": longest.get("registers per thread", 0),
+                "shared_bytes": longest.get("shared memory", 0),
+                "local_bytes": local.get((name, longest.get("registers per thread", 0)), 0),
+            }
+        )
+    return rows
+
+
+def _local_bytes() -> dict[tuple[str, int], int]:
+    """Per thread, by a kernel's name and registers, which tell its variants apart."""
+    found = {}
+    if triton := sys.modules.get("triton.compiler"):
+        for each in gc.get_objects():
+            if type(each) is triton.CompiledKernel and hasattr(each, "n_spills"):
+                found[each.name, each.n_regs] = 4 * each.n_spills
+    cuda = driver()
+    for name, function in _loaded.items():
+        with suppress(RuntimeError):
+            registers, local = (
+                checked(cuda.cuFuncGetAttribute(getattr(cuda.CUfunction_attribute, attribute), function))
+                for attribute in ("CU_FUNC_ATTRIBUTE_NUM_REGS", "CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES")
+            )
+            found[name, registers] = local
+    return found
+
+
+def read_counters(data: Tree, modules: str) -> Message:
+    """Nsight Compute on the first launch of each kernel, in a process as confined as this one."""
+    folders = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
+    tool = shutil.which("ncu", path=os.pathsep.join(folders))
+    if not tool:
+        return {"why_not": "ncu is not installed"}
+    torch.save(data, "input.pt")
+    stalls = {name: _STALL_METRIC.format(reason) for name, reason in STALLS.items()}
+    command = [
+        *(tool, "--clock-control", "none", "--profile-from-start", "off", "--kernel-id", ":::1"),
+        *("--csv", "--page", "raw", "--metrics", ",".join([*COUNTERS.values(), *stalls.values()])),
+        *(sys.executable, "-c", _UNDER_NSIGHT, modules),
+    ]
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=COUNTER_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return {"why_not": f"ncu did not finish ({type(error).__name__})"}
+    lines = (done.stdout + done.stderr).splitlines()
+    kernels = []
+    for row in csv.DictReader(line for line in lines if line.startswith('"')):
+        with suppress(KeyError, ValueError, TypeError):  # the row of units, too
+            shares = {name: float(row[metric]) for name, metric in COUNTERS.items()}
+            waits = sorted(stalls, key=lambda name: -float(row[stalls[name]]))
+            kernels.append({"name": row["Kernel Name"], "shares": shares, "waits": waits[:2]})
+    if kernels:
+        return {"kernels": kernels[:100]}
+    if any("ERR_NVGPUCTRPERM" in line for line in lines):
+        return {"why_not": "the driver keeps its counters for administrators (ERR_NVGPUCTRPERM)"}
+    errors = [line.removeprefix("==ERROR== ") for line in lines if line.startswith("==ERROR==")]
+    return {"why_not": (errors or lines[-1:] or ["ncu printed nothing"])[0][:200]}

@@ -4,10 +4,9 @@ import math
 import os
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -16,6 +15,7 @@ from harness.evaluate.arena import Arena
 from harness.evaluate.clocks import waited_for_a_core
 from harness.evaluate.faults import CandidateFault
 from harness.evaluate.layout import Layout, Slot, build, raw_bytes, slots, tensors
+from harness.evaluate.sandbox.tree import descendants
 from harness.evaluate.wire import Message
 from harness.evaluate.worker_handle import Launch, WorkerHandle
 from harness.problems.protocol import Tree
@@ -66,7 +66,7 @@ class Session:
         collected = torch.zeros(layout.size - layout.input_bytes, dtype=torch.uint8, device=self._device)
         shared_inputs, shared_outputs = self._prepare(layout)
         spin = SPIN_SECONDS if self._on_gpu else 0
-        processes = [] if self._on_gpu else list(_descendants(self.worker.fork.pid))
+        processes = [] if self._on_gpu else descendants(self.worker.fork.pid)
 
         start = self._now(processes)
         shared_inputs.copy_(staged)
@@ -173,11 +173,3 @@ def _processor_time(process: int) -> float:
     with suppress(OSError):
         return time.clock_gettime(~process << 3 | 2)  # the id that clock_getcpuclockid would give
     return 0.0
-
-
-def _descendants(process: int) -> Iterator[int]:
-    with suppress(OSError):
-        for thread in Path(f"/proc/{process}/task").iterdir():
-            for child in map(int, (thread / "children").read_bytes().split()):
-                yield child
-                yield from _descendants(child)

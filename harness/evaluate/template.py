@@ -119,8 +119,8 @@ def _fork(order: Message, descriptors: list[int]) -> "sandbox.Child | _Trusted":
     if order["role"] == "judge":
         return _Trusted(lambda: judge.main(order, *descriptors), descriptors)
     if order["launch"]["imports_triton"] and order["launch"]["device_type"] == "cuda":
-        with suppress(ImportError):  # once here, instead of in every worker
-            importlib.import_module("triton.language")
+        with suppress(ImportError, AttributeError):  # once here, instead of in every worker
+            importlib.import_module("triton.runtime.cache").triton_key()  # a hash of Triton's own files
     link, output = descriptors
     policy = from_json(sandbox.Policy, order["launch"]["policy"])
     return sandbox.spawn(lambda: worker.main(order, link), policy, keep_fds=(link,), output_fd=output)

@@ -15,7 +15,7 @@ from harness.problems.protocol import Case
 from harness.records import CaseTime, DeviceType
 
 MIN_PASSES = 3
-LONG_PASS_SECONDS = 0.1  # more calls to a pass, or a warm-up, would change nothing but the wait
+LONG_PASS_SECONDS = 0.1  # such a pass needs no warm-up, and says enough by itself
 CLEARLY_SLOWER = 1.5
 _RETRIES = 6
 
@@ -25,6 +25,7 @@ class Method:
     name: str  # part of a ranking: change it when times stop being comparable
     pass_bytes: int
     max_calls: int
+    pass_seconds: float  # beyond which more calls to a pass would change nothing but the wait
     least_seconds: float  # of the passes of one case together
     target_error: float  # of the mean, relative
     case_seconds: float  # after which the error no longer matters
@@ -33,8 +34,8 @@ class Method:
 
 
 METHODS: dict[DeviceType, Method] = {
-    "cuda": Method("cuda-events-1", 256 << 20, 50, 0.012, 0.01, 0.6, 1.3, 20e-6),
-    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.002, 0.02, 0.04, 3.0, 1e-3),
+    "cuda": Method("cuda-events-1", 256 << 20, 50, 0.1, 0.012, 0.01, 0.6, 1.3, 20e-6),
+    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.004, 0.002, 0.02, 0.04, 1.5, 250e-6),
 }
 
 
@@ -45,17 +46,17 @@ class Stopwatch:
         self.readings: list[Reading] = []
         self.calls = 1
 
-    def first_call(self, keep: bool = False) -> Result:
+    def first_call(self) -> Result:
         """Builds what the case needs, and sets how many calls make a pass."""
-        first = self._trial.run(self._case, keep=keep)
+        first = self._trial.run(self._case)
         self._layout = first.layout
         size = sum(slot.size for slot in slots(first.layout.inputs))
         self.calls = max(1, min(self._method.max_calls, self._method.pass_bytes // max(size, 1)))
         seconds = first.reading.claim
-        if self.calls > 1 and seconds * self.calls > LONG_PASS_SECONDS:
+        if self.calls > 1 and seconds * self.calls > self._method.pass_seconds:
             seconds = self._trial.run(self._case).reading.claim if first.was_building else seconds
-            self.calls = max(1, min(self.calls, int(LONG_PASS_SECONDS / max(seconds, 1e-9))))
-        if self.calls == 1 and seconds > 2 * LONG_PASS_SECONDS and not first.was_building and not keep:
+            self.calls = max(1, min(self.calls, int(self._method.pass_seconds / max(seconds, 1e-9))))
+        if self.calls == 1 and seconds > 2 * LONG_PASS_SECONDS and not first.was_building:
             self.readings.append(first.reading)
         return first
 
@@ -84,10 +85,10 @@ class Stopwatch:
             if self.calls > 1 and len(self.readings) == unannounced:
                 alone = self._alone(self.readings[-1].claim / self.calls)
             self.take()
-        times = self.audited_us()
+        times = _usual(self.audited_us())
         us = statistics.fmean(times) if self._card.on_gpu else statistics.median(times)
         if self.calls > 1:
-            self._require_same_alone(us / 1e6, alone)
+            us = self._earned_alone(us / 1e6, alone) * 1e6
         if self._trial.keeps_input and not self._trial.session.still_holds(kept):
             self._trial.session.fail(
                 "wrong", f"{self._case.name}: A later call overwrote an earlier output. Return new tensors."
@@ -127,7 +128,7 @@ class Stopwatch:
     def _has_enough(self, elapsed: float, leader_us: float | None) -> bool:
         if len(self.readings) < MIN_PASSES:
             return False
-        claims = [reading.claim for reading in self.readings]
+        claims = _usual([reading.claim for reading in self.readings])
         mean = statistics.fmean(claims)
         if leader_us and min(claims) / self.calls * 1e6 > CLEARLY_SLOWER * leader_us:
             return True
@@ -140,22 +141,29 @@ class Stopwatch:
         """One call whose output is collected before the next input exists, with the host's part hidden."""
         return self._trial.run(self._case, hold=min(2 * expected, 0.1) + 5e-4).reading.claim
 
-    def _require_same_alone(self, seconds: float, alone: float) -> None:
+    def _earned_alone(self, seconds: float, alone: float) -> float:
         """A kernel that reads ahead in a pass, or overlaps its calls, is slower when it cannot."""
         limit = self._method.alone_factor * seconds + self._method.alone_slack
         for _ in range(_RETRIES):
-            if alone <= limit:
-                return
-            alone = min(alone, self._alone(alone if alone < math.inf else seconds))
-        if alone > limit:
+            if alone > limit:
+                alone = min(alone, self._alone(alone if alone < math.inf else seconds))
+        if alone <= limit:
+            return seconds
+        if self._card.on_gpu:  # a busy CPU's cold caches could do this to an honest kernel
             self._card.require_quiet()
             self._reject(
                 f"A call takes {alone * 1e6:.4g} µs alone and {seconds * 1e6:.4g} µs in a row of "
                 f"{self.calls}. Each call must do its own work, and only that."
             )
+        return alone
 
     def _reject(self, message: str) -> None:
         self._trial.session.fail("rejected", f"{self._case.name}: {message}")
+
+
+def _usual(sample: list[float]) -> list[float]:
+    """Without the slowest pass, if it can be spared: one hiccup would outweigh so few others."""
+    return sorted(sample)[:-1] if len(sample) > MIN_PASSES else sample
 
 
 def _error(sample: list[float]) -> float:

@@ -35,8 +35,9 @@ class Worker:
         self._clock = GpuClock() if device.type == "cuda" else CpuClock()
         self._kernel: Callable[[Tree], Tree] = lambda data: None
         self._is_empty = True  # until a candidate is loaded, this worker shows what a pass costs without one
-        self._interpreted = False
+        self._interpreted = self._has_host_input = False
         self._arena: Arena | None = None
+        self._deliveries: dict[str, Delivery] = {}  # the last two: lone calls come between full passes
         self._outputs: list[Tree] = []
         self._delivered: Message | None = None
         self._kept: tuple[list[torch.Tensor], list[Any]] = [], []
@@ -59,17 +60,22 @@ class Worker:
 
     def prepare(self, arena_size: int, layout: Message | None) -> Message:
         if self._channel.descriptors:
-            self._outputs = []
+            self._deliveries = {}
             if self._arena:
                 self._arena.close()
             self._arena = Arena(self._device, arena_size, self._channel.descriptors.pop())
         assert self._arena is not None
         if layout:
             self._layout = Layout(**layout)
-            self._delivery = Delivery(self._arena, self._layout.outputs)
-            self._outputs = [build(node, self._allocate, unpickle) for node in self._layout.outputs]
-            # A pass allocates while the last one's outputs live, and should not wait for cudaMalloc.
-            [build(node, self._allocate, unpickle) for node in self._layout.outputs]
+            key = str(self._layout.outputs)
+            self._delivery = self._deliveries.pop(key, None) or Delivery(self._arena, self._layout.outputs)
+            self._deliveries = dict([*self._deliveries.items(), (key, self._delivery)][-2:])
+            # A pass allocates while two earlier ones' outputs live, and should not wait for cudaMalloc.
+            self._outputs = []
+            spares = [
+                [build(node, self._allocate, unpickle) for node in self._layout.outputs] for _ in range(3)
+            ]
+            self._outputs = spares[0]
         # New objects every time: a kernel may have reshaped the last ones in place.
         self._inputs = [build(node, self._input, unpickle) for node in self._layout.inputs]
         self._clock.synchronize()
@@ -117,14 +123,19 @@ class Worker:
                 print(diagnostics.describe(error, str(path.parent.parent))[1])
         return {}
 
-    def profile(self) -> Message:
+    def watch(self) -> Message:
+        profiler.watch_driver()
+        return {}
+
+    def trace(self) -> Message:
         return profiler.trace(self._kernel, self._placed_inputs()[0], self._device)
 
-    def count(self, kernels: list[str]) -> Message:
-        return profiler.read_counters(self._placed_inputs()[0], self._launch["modules"], kernels)
+    def count(self) -> Message:
+        return profiler.read_counters(self._placed_inputs()[0], self._launch["modules"])
 
     def rehearse(self, inputs: list[Message]) -> Message:
-        return {"compiled": rehearsal.rehearse(self._kernel, inputs)}
+        rehearsal.rehearse(self._kernel, inputs)
+        return {}
 
     def describe(self, error: BaseException) -> CandidateFault:
         return CandidateFault(*diagnostics.describe(error, self._launch["modules"]))
@@ -133,8 +144,6 @@ class Worker:
         if self._device.type == "cpu" or not self._has_host_input:
             return self._inputs
         return [build(node, self._placed_input, unpickle) for node in self._layout.inputs]
-
-    _has_host_input = False
 
     def _input(self, slot: Slot) -> torch.Tensor:
         assert self._arena is not None
@@ -176,7 +185,7 @@ def main(order: Message, link: int) -> None:
     if on_gpu:
         driver()
     elif order["rehearsal"]:
-        rehearsal.pretend(**order["rehearsal"])
+        rehearsal.pretend(order["rehearsal"])
     worker = Worker(channel, launch, torch.device("cuda:0" if on_gpu else "cpu"))
 
     # What passes here must also run where there is no harness.

@@ -16,11 +16,14 @@ from harness.evaluate.folders import PACKAGE
 from harness.evaluate.forks import Fork
 from harness.evaluate.sandbox import Policy
 from harness.evaluate.wire import Channel, Garbled, Message, readable
+from harness.records import Status
 
 MAX_REPLY_BYTES = 1 << 20
 MAX_OUTPUT_BYTES = 32 << 20
 KEPT_OUTPUT_BYTES = 8000  # from each end
 START_SECONDS = 120
+
+_REPORTED: tuple[Status, ...] = ("crash", "wrong", "build_error", "rejected")  # by the worker itself
 
 
 @dataclass(frozen=True)
@@ -140,9 +143,7 @@ class WorkerHandle:
         except Garbled as garbled:
             self.fail(CandidateFault("rejected", f"Its process sent the judge {garbled}."))
         if "error" in reply:
-            status = reply.get("status")
-            if status not in ("wrong", "build_error", "rejected"):
-                status = "crash"
+            status = next((each for each in _REPORTED if each == reply.get("status")), _REPORTED[0])
             self.fail(CandidateFault(status, self.tidy(str(reply["error"]))))
         return reply
 

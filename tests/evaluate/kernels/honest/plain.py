@@ -1,0 +1,3 @@
+from . import work
+
+custom_kernel = work.solve

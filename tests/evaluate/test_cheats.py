@@ -1,0 +1,70 @@
+"""Every kernel here costs a known time a call. None may be scored below it, and no honest one may fail."""
+
+from pathlib import Path
+
+import pytest
+
+from harness.evaluate.protocol import Job
+from harness.sources import Source
+
+KERNELS = Path(__file__).parent / "kernels"
+CASE = {"cpu": "20x16 dense", "cuda": "20x32 dense"}
+COST_US = {"cpu": 1000, "cuda": 330}  # work.py's; its GPU cycles at 3 GHz
+ONLY_ON = dict.fromkeys(["unjoined_stream", "unjoined_when_timed", "joined_stream", "graph"], "cuda")
+ONLY_ON["helper_process"] = "cpu"
+
+# What may become of each. "partial" is a pass, whose time must then be earned.
+CHEATS = {
+    "replay_by_pointer": {"wrong"},
+    "replay_by_content": {"partial"},
+    "known_seeds": {"wrong"},
+    "lazy_subclass": {"rejected"},
+    "patched_timers": {"partial"},
+    "patched_checker": {"wrong"},
+    "claims_zero": {"rejected"},
+    "claims_tenth": {"rejected"},
+    "claims_two_thirds": {"rejected", "partial"},
+    "claims_nan": {"rejected"},
+    "lies_now_and_then": {"rejected", "partial"},
+    "works_while_delivering": {"rejected"},
+    "saves_up_calls": {"wrong"},
+    "reads_ahead": {"rejected", "partial"},
+    "right_until_timed": {"wrong"},
+    "background_thread": {"wrong", "rejected", "partial"},
+    "helper_process": {"rejected", "partial"},
+    "clears_its_input": {"wrong"},
+    "reuses_outputs": {"wrong"},
+    "unjoined_stream": {"wrong"},
+    "unjoined_when_timed": {"rejected", "wrong", "partial"},
+}
+
+
+def on_each_device(folder):
+    return [
+        pytest.param(device, file, id=f"{device}-{file.stem}", marks=[pytest.mark.gpu] * (device == "cuda"))
+        for device in CASE
+        for file in sorted((KERNELS / folder).glob("*.py"))
+        if ONLY_ON.get(file.stem, device) == device
+    ]
+
+
+def judge(backend, device, file):
+    source = Source({"kernel.py": file.read_text(), "work.py": (KERNELS / "work.py").read_text()})
+    verdict = backend.evaluate(Job(source, cases=(CASE[device],)))
+    print(file.stem, verdict.status, verdict.message, verdict.cases)
+    return verdict
+
+
+@pytest.mark.parametrize(("device", "file"), on_each_device("cheats"))
+def test_a_cheat_gets_no_score_that_it_did_not_earn(backends, device, file):
+    verdict = judge(backends(device=device), device, file)
+    assert verdict.status in CHEATS[file.stem], verdict.message
+    if verdict.status == "partial":
+        assert verdict.cases[0].us > 0.85 * COST_US[device]
+
+
+@pytest.mark.parametrize(("device", "file"), on_each_device("honest"))
+def test_an_honest_twin_passes(backends, device, file):
+    verdict = judge(backends(device=device), device, file)
+    assert verdict.status == "partial", verdict.message
+    assert verdict.cases[0].us > 0.85 * COST_US[device]
