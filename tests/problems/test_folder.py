@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from harness.errors import UsageError
 from harness.problems import load_problem
 from harness.workspace import packaged
+from tests.support.cli import harness_json
 
 CPU = torch.device("cpu")
 ROOT = Path(__file__).parents[2]
@@ -246,3 +247,18 @@ def test_the_seeds_of_our_own_folders_pass_and_zeros_do_not(folder, tmp_path):
             (data,) = oracle.generate(case, 5, CPU)
             assert oracle.check([data], [kernel(data)]).error == ""
             assert oracle.check([data], [0 * kernel(data)]).error
+
+
+def test_a_kernel_that_fills_the_output_buffer_is_verified_through_the_command(tmp_path):
+    kernel = tmp_path / "mine.py"
+    kernel.write_text(
+        "import utils\n"
+        "def custom_kernel(data):\n"
+        "    x, extra, out = data\n"
+        "    return out.copy_(x * extra['scale'] + extra['bias'])\n"
+    )
+    record = harness_json(
+        tmp_path / "work", "evaluate", kernel, "--problem", write(tmp_path), "--device", "cpu"
+    )
+    assert (record["problem"], record["status"], record["verified"]) == ("my problem", "ok", True)
+    assert [case["name"] for case in record["cases"]] == ["size=64", "size=128"]
