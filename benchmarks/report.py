@@ -1,0 +1,56 @@
+"""Times a workspace's report in headless Chromium, and can take the README's screenshot of it.
+
+python -m benchmarks.report WORKSPACE [--ranking NAME] [--screenshot docs/report.png]
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.browser import CHROMIUM, chromium, open_report
+
+MAX_SCREENSHOT_BYTES = 250_000
+WIDTH = 1240
+
+
+def screenshot(browser, file, target):
+    """Of the page down to its first plot, as sharp as the size allows."""
+    for scale in (2, 1.5, 1.25, 1):
+        page, _ = open_report(browser, file, width=WIDTH, device_scale_factor=scale)
+        box = page.locator("#progress").bounding_box()
+        clip = {"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 15}
+        image = page.screenshot(clip=clip, full_page=True)
+        if len(image) < MAX_SCREENSHOT_BYTES:
+            target.write_bytes(image)
+            return print(f"wrote {target}: {len(image):,} bytes at scale {scale}")
+    sys.exit(f"The screenshot is larger than {MAX_SCREENSHOT_BYTES:,} bytes.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workspace")
+    parser.add_argument("--ranking")
+    parser.add_argument("--screenshot", type=Path)
+    options = parser.parse_args()
+    if not CHROMIUM:
+        sys.exit("Install Chromium, as with `apt install chromium`.")
+    with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+        file = Path(scratch) / "report.html"
+        command = [sys.executable, "-m", "harness", "-C", options.workspace, "report", "--to", file]
+        start = time.perf_counter()
+        subprocess.run(command + (["--ranking", options.ranking] if options.ranking else []), check=True)
+        print(f"written in {time.perf_counter() - start:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
+        for _ in range(5):
+            page, faults = open_report(browser, file)
+            seconds = page.evaluate("performance.getEntriesByName('drawn')[0].startTime") / 1000
+            print(f"opened with every plot drawn in {seconds:.2f} s; errors and requests: {faults}")
+            page.close()
+        if options.screenshot:
+            screenshot(browser, file, options.screenshot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""Failures, grouped by cause."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.records import Record
+from harness.text import one_line
+
+CAUSES_SHOWN = 4
+_NUMBER = re.compile(r"\b0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?")
+_MEANINGS = {
+    "wrong": "gave a wrong answer",
+    "build_error": "did not build",
+    "crash": "crashed",
+    "timeout": "ran out of time",
+    "rejected": "broke a rule or a guard",
+    "inconclusive": "met a fault of the machine or the harness",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    count: int
+    example: Record  # the latest
+    line: str
+
+
+@dataclass(frozen=True)
+class Failures:
+    status: str
+    meaning: str
+    count: int
+    causes: Sequence[Cause]  # the commonest
+
+
+def group_failures(records: Sequence[Record]) -> list[Failures]:
+    """Messages that differ only in their numbers have one cause."""
+    groups: dict[str, dict[tuple[str, str], list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in records:
+        if record.status not in ("ok", "partial", "pending"):
+            groups[record.status][record.stage, _NUMBER.sub("", _gist(record.message))].append(record)
+    failures = []
+    for status, by_cause in groups.items():
+        alike = sorted(by_cause.values(), key=len, reverse=True)
+        causes = [Cause(len(some), some[-1], _gist(some[-1].message)) for some in alike[:CAUSES_SHOWN]]
+        failures.append(Failures(status, _MEANINGS.get(status, "failed"), sum(map(len, alike)), causes))
+    return sorted(failures, key=lambda each: -each.count)
+
+
+def _gist(message: str) -> str:
+    lines = message.strip().splitlines() or ["No message."]
+    return one_line(lines[-1] if "Traceback (most recent call last)" in message else lines[0], 200)

@@ -1,0 +1,88 @@
+"""What the report says first: the gain, the cost, and the steps by which the lead moved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.events import Attempt, Comparison, Measurement, Promotion, RunMark
+from harness.history import History
+from harness.records import Record
+from harness.spending import Spending, spending
+
+NAMED_BREAKTHROUGHS = 6
+
+
+@dataclass(frozen=True)
+class Step:
+    record: Record
+    gain: float  # the share of the previous step's time that it saved
+
+
+@dataclass(frozen=True)
+class Story:
+    leader: Record | None
+    start: Record | None  # what the gain is measured from
+    start_role: str
+    marks: Sequence[RunMark]  # of the latest search; none if every candidate was submitted
+    spent: Spending
+    steps: Sequence[Step]
+    is_promoted: bool
+
+    @property
+    def gain(self) -> float | None:
+        if self.leader and self.leader.score_us and self.start and self.start.score_us:
+            return self.start.score_us / self.leader.score_us
+        return None
+
+    @property
+    def breakthroughs(self) -> list[Step]:
+        """The largest steps, in the order in which they came."""
+        largest = sorted(self.steps[1:], key=lambda step: -step.gain)[:NAMED_BREAKTHROUGHS]
+        return [step for step in self.steps if step in largest]
+
+
+def tell(history: History, ranking: str, records: Sequence[Record]) -> Story:
+    """`records` are oldest first."""
+    runs = [mark.run for mark in history.events(RunMark) if mark.ranking == ranking]
+    run = runs[-1] if runs else ""
+    marks = [mark for mark in history.events(RunMark) if run and mark.run == run]
+    leader = history.leader(ranking)
+    steps = _steps(history, ranking, records)
+    start, role = _start(history, ranking, records, marks[0].time if marks else 0.0)
+    promoted = [event.source for event in history.events(Promotion) if event.ranking.name == ranking]
+    is_promoted = leader is not None and promoted[-1:] == [leader.id]
+    return Story(leader, start, role, marks, spending(history, run), steps, is_promoted)
+
+
+def _start(
+    history: History, ranking: str, records: Sequence[Record], began: float
+) -> tuple[Record | None, str]:
+    events = (*history.events(Attempt), *history.events(Measurement), *history.events(Comparison))
+    former = History(event for event in events if event.time < began).leader(ranking)
+    if former and (record := history.record(ranking, former.id)) and record.score_us:
+        return record, "the leader before this search"
+    passed = [record for record in records if record.score_us]
+    if seeds := [record for record in passed if record.origin == "seed"]:
+        return min(seeds, key=lambda record: record.score_us or 0.0), "the best seed"
+    return passed[0] if passed else None, "the first kernel that passed"
+
+
+def _steps(history: History, ranking: str, records: Sequence[Record]) -> list[Step]:
+    """With hindsight: a lucky timing, or a kernel that later proved wrong, is no step."""
+    leader = history.leader(ranking)
+    if leader is None or leader.score_us is None:
+        return []
+    comparisons = [event for event in history.events(Comparison) if event.ranking.name == ranking]
+    unconfirmed = {each.challenger for each in comparisons} - {
+        each.challenger for each in comparisons if each.gain
+    }
+    steps: list[Step] = []
+    best = None
+    for record in records:
+        score = record.score_us
+        if score is None:
+            continue
+        counts = record.verified and record.id not in unconfirmed and score > leader.score_us
+        if record.id == leader.id or (counts and (best is None or score < best)):
+            steps.append(Step(record, 1 - score / best if best else 0.0))
+            best = score
+    return steps
