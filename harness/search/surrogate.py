@@ -20,10 +20,10 @@ Settings = NDArray[np.int64]  # a setting in each row
 # Hyperparameters take a few levels each, with these prior odds. All times are logarithms.
 _RELEVANCE = {0.0: 0.4, 0.01: 0.2, 0.06: 0.25, 0.3: 0.15}  # of a constant to a shape
 _SPREAD = {0.1: 0.25, 0.3: 0.5, 0.8: 0.25}
-_NOISE = {0.005: 0.4, 0.02: 0.4, 0.06: 0.2}
+_NOISE = {0.005: 0.4, 0.02: 0.4, 0.06: 0.15, 0.2: 0.05}
 _BURN_IN, _GUESSES = 2, 6
 # The author chose the starting values with care, so each step away from them is expected to cost a little.
-_STEP_COST = 0.15
+_STEP_COST = 0.6
 _OUTLIER = 0.2  # slowdowns beyond this, as from spilt registers, are compressed
 _NEGLIGIBLE = 0.015
 _CLIMB_STEPS = 6

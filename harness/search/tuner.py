@@ -17,7 +17,7 @@ from harness.sources import Source
 from harness.standings import shape_winners
 
 if TYPE_CHECKING:
-    from harness.search.tuning import Step, Tuning
+    from harness.search.trials import Step, Tuning
 
 TRIALS_PER_BURST = 6
 TRIALS_PER_TUNABLE = 4
@@ -263,7 +263,7 @@ class _Bench:
         return True
 
     def _read(self) -> "Tuning":
-        from harness.search.tuning import Tuning  # it needs numpy, which commands that only read do without
+        from harness.search.trials import Tuning  # it needs numpy, which commands that only read do without
 
         return Tuning(self._space, self._records, self._cases, self._seed)
 
