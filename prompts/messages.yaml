@@ -91,8 +91,7 @@ unchanged: The working copy is still the parent, whose times you have. Change it
 no_case: 'No timed case has {{ text }} in its name. They are: {{ names | join(", ") }}.'
 evaluations_spent: This assignment has used all of its evaluations. Call `finish`.
 probes_spent: This assignment has used all of its scripts and profiles. Evaluate, or finish.
-finished: The assignment is over. Make no more calls.
-run_over: The search is ending. Make no more calls.
+finished: The assignment is over, and your edits are kept. Make no more calls; end with a short reply.
 
 # Ideas
 idea_first: State your idea with `name_idea` first, so that this attempt counts towards it.

@@ -1,19 +1,22 @@
 """One assignment's working copy, with the tools that spend the device's time and end the work."""
 
-from collections.abc import Sequence
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
 
 from harness.agent import memory
 from harness.agent.briefing import case_names, matching_cases
 from harness.agent.files import Files
 from harness.agent.references import References
 from harness.agent.templates import Prompts
-from harness.agent.text import clip
+from harness.agent.text import clip, python_blocks
 from harness.agent.toolbox import Refusal, Toolbox
+from harness.errors import HarnessError, RunOver
 from harness.events import Assignment
-from harness.proposing import Desk
+from harness.proposing import Desk, Unavailable
 from harness.records import Record
 from harness.scoring import geometric_mean
-from harness.sources import ENTRY_FILE, Source
+from harness.sources import ENTRY_FILE, ENTRY_FUNCTION, Source
 from harness.text import one_line
 
 MAX_EVALUATIONS = 12
@@ -30,7 +33,7 @@ class Bench:
         self.results: list[Record] = []
         self.note = ""
         self.finished = False
-        self.spare_name = f"unnamed-{assignment.id[:6]}"  # for an idea that its author did not name
+        self._spare_name = f"unnamed-{assignment.id[:6]}"  # for an idea that its author did not name
         self.toolbox = Toolbox(
             prompts,
             [
@@ -50,10 +53,11 @@ class Bench:
         self._probes = 0
 
     def evaluate(self, note: str, case: str = "") -> str:
-        if self.needs_idea:
+        if self._needs_idea:
             raise Refusal("idea_first")
-        if case:
-            self._case(case)
+        evidence = self._desk.evidence()
+        if case and not matching_cases(evidence, [case], with_tests=True):
+            raise Refusal("no_case", text=case[:80], names=case_names(evidence))
         if self.files.source.id == self._parent_id and self._parent and self._parent.status == "ok":
             raise Refusal("unchanged")
         if len(self.results) >= MAX_EVALUATIONS:
@@ -75,7 +79,7 @@ class Bench:
         )
 
     def name_idea(self, name: str, hypothesis: str, cases: Sequence[str] = (), differs: str = "") -> str:
-        if not self.needs_idea:
+        if not self._needs_idea:
             raise Refusal("idea_given", name=self._idea)
         evidence = self._desk.evidence()
         name = memory.vet_idea(evidence, name, hypothesis, differs, self._twins_shown)
@@ -87,22 +91,56 @@ class Bench:
         return self._say("idea_named", name=name, known=known)
 
     def finish(self, note: str, lesson: str = "", replaces: Sequence[str] = ()) -> str:
-        if self.needs_idea and self.unevaluated():
+        if self._needs_idea and self._unevaluated():
             raise Refusal("idea_first")
         self.note, self.finished = one_line(note, MAX_NOTE_CHARACTERS), True
-        self.close()
+        self._close()
         # A lesson must be tied to candidates that show it.
         shown_by = [record.id for record in reversed(self.results) if record.status != "inconclusive"]
         if lesson.strip() and shown_by:
             self._desk.remember(memory.lesson(self._desk.evidence(), lesson, shown_by, replaces))
         return self._say("finished")
 
-    def close(self) -> None:
+    def take_text(self, text: str) -> str:
+        """A reply without a tool call: a whole kernel.py from a model without tools, or a closing note."""
+        blocks = python_blocks(text)
+        prose = one_line(re.sub(r"(?s)```.*```", " ", text.rpartition("</think>")[2]), MAX_NOTE_CHARACTERS)
+        # After work with tools, a block without the entry point is a quotation in the closing note.
+        if len(blocks) == 1 and (ENTRY_FUNCTION in blocks[0] or not (self.results or self._unevaluated())):
+            named = re.search(r"(?im)^\W{0,4}idea\W{0,2}:[ *`]*([\w-]+)", text)
+            if self._needs_idea:
+                idea = {
+                    "name": named[1] if named else self._spare_name,
+                    "hypothesis": prose or self._spare_name,
+                }
+                answer, done = self.toolbox.call("name_idea", idea | {"differs": prose})
+                if not done:
+                    return answer
+            answer, done = self.toolbox.call("write_file", {"path": ENTRY_FILE, "text": blocks[0]})
+            if not done:
+                return answer
+        elif not self.results and not self._unevaluated():
+            return self._say("no_action", blocks=len(blocks))
+        self.note, self.finished = prose, True
+        return ""
+
+    @contextlib.contextmanager
+    def saving_work(self) -> Iterator[None]:
+        """However the work ends, what was written is evaluated."""
+        try:
+            yield
+        except (RunOver, Unavailable, HarnessError):
+            with contextlib.suppress(RunOver, HarnessError):
+                self._close()
+            raise
+        self._close()
+
+    def _close(self) -> None:
         """Evaluates what was written and has no full verdict yet: a model was paid for it."""
-        if not self.unevaluated():
+        if not self._unevaluated():
             return
-        if self.needs_idea:
-            self._idea = self.spare_name
+        if self._needs_idea:
+            self._idea = self._spare_name
             evidence, aims = self._desk.evidence(), self._assignment.cases
             self._desk.remember(memory.opening(evidence, self._idea, self.note, aims, "model"))
         self._submit(self.note, [])
@@ -111,10 +149,10 @@ class Bench:
         return self._say("recap", results=self.results, names=list(self.files.source.files), idea=self._idea)
 
     @property
-    def needs_idea(self) -> bool:
+    def _needs_idea(self) -> bool:
         return self._assignment.move == "structural" and not self._idea
 
-    def unevaluated(self) -> bool:
+    def _unevaluated(self) -> bool:
         source = self.files.source.id
         statuses = {record.status for record in self.results if record.id == source}
         if statuses:

@@ -23,7 +23,6 @@ INLINE_SOURCE_CHARACTERS = 48_000
 OUTLINE_ENTRIES = 150
 RECENT_ATTEMPTS = 8
 IDEAS_OF_EACH_STATE = 10
-STEERS = 10
 REFERENCE_NAMES = 30
 
 _LANDMARK = re.compile(r"(def|class) \w|.*__global__|.*# tune:")
@@ -69,7 +68,7 @@ class Briefing:
             references=self._references[:REFERENCE_NAMES],
             reference_count=len(self._references),
             memory=self.memory(),
-            steers=evidence.steers[-STEERS:],
+            steers=evidence.steers,
         )
 
     def source(self, source: Source, inline: int) -> str:
@@ -98,7 +97,7 @@ class Briefing:
             top=[record for record in self._records[:10] if record.score_us],
             attempts=self._recent(None, 2 * RECENT_ATTEMPTS),
             memory=self.memory(),
-            steers=self._evidence.steers[-STEERS:],
+            steers=self._evidence.steers,
         )
 
     def times(self, record: Record | None) -> list[dict[str, Any]]:
@@ -164,13 +163,16 @@ def case_names(evidence: Evidence) -> list[str]:
     return [case.name for case in evidence.problem.benchmarks(evidence.ranking.device_type)]
 
 
-def matching_cases(evidence: Evidence, texts: Sequence[str]) -> list[str]:
-    return [name for name in case_names(evidence) if any(text and text in name for text in texts)]
+def matching_cases(evidence: Evidence, texts: Sequence[str], with_tests: bool = False) -> list[str]:
+    tests = evidence.problem.tests(evidence.ranking.device_type) if with_tests else ()
+    wanted = [text.lower().replace("×", "x") for text in texts if text]
+    names = [*case_names(evidence), *(case.name for case in tests)]
+    return [name for name in names if any(text in name.lower() for text in wanted)]
 
 
 def _listing(source: Source, inline: int) -> list[dict[str, Any]]:
     """Each file whole while `inline` characters last, the entry first, and else as an outline."""
-    files = []
+    files: list[dict[str, Any]] = []
     for name, text in sorted(source.files.items(), key=lambda file: (file[0] != ENTRY_FILE, len(file[1]))):
         whole = len(text) <= inline
         inline -= len(text) if whole else 0

@@ -3,10 +3,13 @@
 from harness.agent.advisor import Advisor
 from harness.agent.builtin import BuiltinAgent
 from harness.agent.endpoint import DEFAULT_MODEL, Endpoint, api_key, base_url, cost
+from harness.agent.programs.agent import ProgramAgent
+from harness.agent.programs.claude import ClaudeCode
+from harness.agent.programs.codex import Codex
 from harness.agent.templates import Prompts
 from harness.agent.wire import Usage
 from harness.config import Settings
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.proposing import Proposer
 from harness.workspace import Workspace
 
@@ -22,17 +25,31 @@ def make_agents(settings: Settings, workspace: Workspace) -> list[Proposer]:
     if kind == "none":
         return []
     prompts, models = Prompts(workspace), list(dict.fromkeys(settings.model))
-    return [BuiltinAgent(settings, workspace, prompts, model) for model in models or [DEFAULT_MODEL]]
+    if kind == "builtin":
+        return [BuiltinAgent(settings, workspace, prompts, model) for model in models or [DEFAULT_MODEL]]
+    program = Codex(settings) if kind == "codex" else ClaudeCode(settings)
+    program.check()
+    return [
+        ProgramAgent(settings, workspace, prompts, program, model, price_known(settings, model or kind))
+        for model in models or [""]
+    ]
 
 
 def make_advisor(settings: Settings, workspace: Workspace) -> Proposer | None:
     if not settings.advisor or agent_kind(settings) == "none":
         return None
+    if not (api_key() or base_url(settings)):
+        raise UsageError(
+            "no_api_key",
+            "The advisor is reached through an API. Set OPENAI_API_KEY or --base-url, or drop it.",
+        )
     return Advisor(settings, workspace, Prompts(workspace), settings.advisor)
 
 
 def price_known(settings: Settings, model: str) -> bool:
     """Whether spending on the proposer of this name is counted in dollars."""
+    if settings.agent == "claude" and model in (settings.model or ["claude"]):
+        return True  # Claude Code reports its own cost
     return cost(settings, model, Usage(1, 1)) is not None
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,22 @@ def _microseconds(value: float | None) -> str:
     return "-" if not value else f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
 
 
+class _Compiled(jinja2.BytecodeCache):
+    """Shares compiled templates within the process. Jinja checks each against its text."""
+
+    def __init__(self) -> None:
+        self._code: dict[str, bytes] = {}
+
+    def load_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        bucket.bytecode_from_string(self._code.get(bucket.key, b""))
+
+    def dump_bytecode(self, bucket: jinja2.bccache.Bucket) -> None:
+        self._code[bucket.key] = bucket.bytecode_to_string()
+
+
+_COMPILED = _Compiled()
+
+
 class Prompts:
     """A .md file is one template. A .yaml file holds many, named `file.key`, and overrides key by key."""
 
@@ -36,6 +53,7 @@ class Prompts:
         self._environment = jinja2.Environment(
             loader=jinja2.DictLoader({name: text for name, (text, _) in self._texts.items()}),
             undefined=jinja2.StrictUndefined,
+            bytecode_cache=_COMPILED,
             trim_blocks=True,
             lstrip_blocks=True,
         )
@@ -96,10 +114,15 @@ def _read_folder(folder: Path) -> Iterator[tuple[str, tuple[str, str]]]:
             if path.suffix == ".md":
                 yield name.as_posix(), (text, str(path))
             else:
-                for key, entry in _flatten(yaml.safe_load(text) or {}, path.stem):
+                for key, entry in _flatten(_parse_yaml(text) or {}, path.stem):
                     yield key, (entry, f"{key.partition('.')[2]} in {path}")
         except (OSError, yaml.YAMLError, TypeError, RecursionError) as error:
             raise UsageError("bad_prompt", f"Cannot read {path}: {one_line(str(error), 300)}") from None
+
+
+@lru_cache(maxsize=8)
+def _parse_yaml(text: str) -> Any:
+    return yaml.safe_load(text)
 
 
 def _flatten(table: Any, prefix: str) -> Iterator[tuple[str, str]]:

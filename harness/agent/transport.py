@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import ssl
 import threading
 import time
 from collections.abc import AsyncIterator
+from functools import cache
 from typing import Any
 
 import httpx2
@@ -55,7 +57,7 @@ async def _send(endpoint: Endpoint, body: Json) -> bytes:
         timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
         default_headers={"Accept-Encoding": "identity"},  # so that the bound on bytes bounds memory
         http_client=openai.DefaultAsyncHttpxClient(
-            event_hooks={"response": [_bound]}, follow_redirects=False
+            event_hooks={"response": [_bound]}, verify=_certificates(), follow_redirects=False
         ),
     ) as client:
         api: Any = client.responses if endpoint.api == "responses" else client.chat.completions
@@ -69,6 +71,12 @@ async def _send(endpoint: Endpoint, body: Json) -> bytes:
                 raise cause from None
             unsent = isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError)
             raise Fault("unreachable" if unsent else "lost", str(cause or "") or str(error)) from None
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    """Loading them costs more than the rest of a request."""
+    return httpx2.create_ssl_context()
 
 
 class _BoundedStream(httpx2.AsyncByteStream):

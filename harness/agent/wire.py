@@ -9,6 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from harness.agent.redaction import redact
+
 Json = dict[str, Any]
 
 
@@ -88,7 +90,7 @@ def _tool_call(call_id: Any, function: Any) -> ToolCall:
     arguments = function.get("arguments") or {}
     if isinstance(arguments, str):
         try:
-            arguments = json.loads(arguments, strict=False)
+            arguments = redact(json.loads(arguments, strict=False))  # JSON escapes can hide a key
         except (ValueError, RecursionError):
             arguments = None
     return ToolCall(

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from harness import __version__
-from harness.cli import candidates, checking, init, reading, searching, steering, transfer
+from harness.cli import candidates, checking, init, mcp, reading, searching, steering, transfer
 from harness.cli.common import fail
 from harness.errors import HarnessError, UsageError
 from harness.workspace import Workspace
@@ -44,6 +44,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "profile": candidates.profile,
         "remeasure": candidates.remeasure,
         "next": candidates.next_,
+        "mcp": mcp.mcp,
     },
     "Steer a search": {"steer": steering.steer, "stop": steering.stop},
     "Set up": {

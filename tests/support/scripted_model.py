@@ -24,6 +24,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import MappingProxyType
 
 
 @dataclass(frozen=True)
@@ -156,14 +157,14 @@ def tinker(seed=0):
 
 
 class ScriptedModel:
-    def __init__(self, script, port=0):
+    def __init__(self, script, port=0, handler=None):
         self.requests = deque(maxlen=200)
         self.count = 0
         self.closing = threading.Event()
         steps = None if callable(script) else iter(script)
         self._script = script if steps is None else lambda request: next(steps, say("Done."))
         self._lock = threading.Lock()
-        self._server = ThreadingHTTPServer(("127.0.0.1", port), _Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), handler or Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 
@@ -186,13 +187,18 @@ class ScriptedModel:
         return step, f"{'fault' if step in PASSING_FAULTS.values() else 'step'}_{number}"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class Handler(BaseHTTPRequestHandler):
+    apis = MappingProxyType({"/v1/chat/completions": "chat", "/v1/responses": "responses"})
+
+    def reply(self, api, step, tag):
+        return _chat(step, tag) if api == "chat" else _responses(step, tag)
+
     def log_message(self, *arguments):
         pass
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        api = {"/v1/chat/completions": "chat", "/v1/responses": "responses"}.get(self.path.partition("?")[0])
+        api = self.apis.get(self.path.partition("?")[0])
         if api is None:
             self.send_error(404)
             return
@@ -200,7 +206,7 @@ class _Handler(BaseHTTPRequestHandler):
         step, tag = model.answer(Request(api, body, {k.lower(): v for k, v in self.headers.items()}))
         if model.closing.wait(step.delay) or step.drop == "before":
             return
-        reply = _REPLIES[api](step, tag) if step.body is None else step.body
+        reply = self.reply(api, step, tag) if step.body is None else step.body
         data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         with contextlib.suppress(ConnectionError):
             self.send_response(step.status)
@@ -211,7 +217,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(data[: len(data) // 2] if step.drop else data)
 
 
-def _calls(step, tag):
+def calls_of(step, tag):
     for index, (name, arguments) in enumerate(step.calls):
         yield f"call_{tag}_{index}", name, arguments if isinstance(arguments, str) else json.dumps(arguments)
 
@@ -235,7 +241,7 @@ def _chat(step, tag):
     if step.calls:
         message["tool_calls"] = [
             {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-            for call_id, name, arguments in _calls(step, tag)
+            for call_id, name, arguments in calls_of(step, tag)
         ]
     reason = "length" if step.cut else "tool_calls" if step.calls else "stop"
     return {
@@ -256,7 +262,7 @@ def _responses(step, tag):
         part = {"type": "output_text", "text": step.text, "annotations": []}
         content = [{"type": "refusal", "refusal": step.refusal} if step.refusal else part]
         output.append({"type": "message", "id": f"msg_{tag}", "role": "assistant", "content": content})
-    for call_id, name, arguments in _calls(step, tag):
+    for call_id, name, arguments in calls_of(step, tag):
         output.append({"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments})
     return {
         "id": f"resp_{tag}",
@@ -266,9 +272,6 @@ def _responses(step, tag):
         "output": output,
         "usage": _usage(step, "input_tokens", "output_tokens"),
     }
-
-
-_REPLIES = {"chat": _chat, "responses": _responses}
 
 
 def main():

@@ -1,0 +1,197 @@
+"""An assignment carried out by a coding agent's program, at the same bench as the built-in agent."""
+
+import json
+import queue
+import tempfile
+import time
+from pathlib import Path
+
+from harness.agent.bench import Bench
+from harness.agent.briefing import Briefing
+from harness.agent.faults import classify
+from harness.agent.programs.bridge import Call, Exit, Happening, running
+from harness.agent.programs.meter import Meter
+from harness.agent.programs.program import Program, Report
+from harness.agent.redaction import redact
+from harness.agent.references import References
+from harness.agent.templates import Prompts
+from harness.agent.transcript import Transcript
+from harness.config import Settings
+from harness.errors import HarnessError, RunOver
+from harness.events import Assignment
+from harness.proposing import Desk, Unavailable
+from harness.text import one_line
+from harness.workspace import Workspace
+
+CALLS_PER_TURN = 2  # max_turns counts model calls, and here only tool calls can be seen
+CALLS_AFTER_THE_END = 3
+PAUSE_SECONDS = 60.0
+WINDOW_POLL_SECONDS = 900.0  # where the program does not say when its usage window resets
+LONGEST_SOCKET_FOLDER = 60  # a socket's whole path must stay near 100 bytes
+
+
+class ProgramAgent:
+    def __init__(
+        self,
+        settings: Settings,
+        workspace: Workspace,
+        prompts: Prompts,
+        program: Program,
+        model: str,
+        priced: bool,
+    ) -> None:
+        self.name = model or program.name
+        self._settings = settings
+        self._workspace = workspace
+        self._prompts = prompts
+        self._program = program
+        self._model = model
+        self._priced = priced
+        self._answered = False
+
+    def work(self, assignment: Assignment, desk: Desk) -> str:
+        references = References(self._workspace.references)
+        bench = Bench(self._prompts, references, assignment, desk)
+        briefing = Briefing(self._prompts, desk.evidence(), references)
+        system, prompt = briefing.system("bridged"), briefing.assignment(assignment, "bridged")
+        tools = bench.toolbox.specifications()
+        transcript = Transcript(desk.log_dir / f"transcript-{assignment.id}.jsonl")
+        transcript.write("prompt", system=system, user=prompt)
+
+        report = Report()
+        size = len(json.dumps([system, prompt, tools]))
+        meter = Meter(self._settings, self._program, self.name, report, size, desk, self._priced)
+        visit = _Visit(self._settings, self._prompts, self._program, bench, meter, report, transcript)
+        root = None if len(tempfile.gettempdir().encode()) < LONGEST_SOCKET_FOLDER else "/tmp"
+        with bench.saving_work():
+            try:
+                with tempfile.TemporaryDirectory(prefix="harness-agent-", dir=root) as folder:
+                    command, environment = self._program.launch(self._model, system, Path(folder), meter.usd)
+                    desk.say(f"{self._program.name} is working")
+                    with running(command, environment, prompt, tools, Path(folder)) as happenings:
+                        unfinished = visit.follow(happenings, desk)
+            finally:
+                if visit.is_thinking and not report.error:
+                    meter.note_call(0, visit.thinking_seconds)
+                meter.settle()
+            self._answered |= visit.calls > 0 or bool(report.text)
+            if report.error and not bench.finished:
+                unfinished = self._explain(report)
+            elif report.text and not bench.finished:
+                bench.take_text(redact(report.text))
+        return bench.note or unfinished or "It ended without a change."
+
+    def _explain(self, report: Report) -> str:
+        """Raises what a failure means for the run, or returns a note where it ends only the assignment."""
+        name, fault = self._program.name, classify(report.status or 400, report.error, {})
+        detail = one_line(redact(report.error), 400)
+        if report.window_spent:
+            seconds = report.resets_at - time.time() + 30 if report.resets_at else WINDOW_POLL_SECONDS
+            raise Unavailable(
+                f"its usage window is spent ({detail})", max(PAUSE_SECONDS, seconds), planned=True
+            )
+        remedies = {
+            "bad_key": f"Log in to {name} again, or set a key that it accepts.",
+            "no_credit": "Add credit, then go on with `harness search --resume`.",
+            "unknown_model": "Name another with --model.",
+        }
+        if fault.kind in remedies:
+            raise HarnessError(fault.kind, f"{name} failed: {detail} {remedies[fault.kind]}")
+        if fault.kind == "too_long":
+            return f"{name} failed: {detail}"
+        if self._answered or fault.kind == "rate_limit":
+            raise Unavailable(detail, PAUSE_SECONDS)
+        raise HarnessError(
+            "agent_failed",
+            f"{name} failed: {detail} See that it is up to date and works by itself, with this model.",
+        )
+
+
+class _Visit:
+    """Follows one run of the program."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        prompts: Prompts,
+        program: Program,
+        bench: Bench,
+        meter: Meter,
+        report: Report,
+        transcript: Transcript,
+    ) -> None:
+        self.calls = 0
+        self.is_thinking = True
+        self._most_calls = settings.max_turns * CALLS_PER_TURN
+        self._timeout = settings.model_timeout
+        self._prompts = prompts
+        self._program = program
+        self._bench = bench
+        self._meter = meter
+        self._report = report
+        self._transcript = transcript
+        self._last_result = time.monotonic()
+        self._refused_calls = 0
+        self._plain_output = ""
+
+    @property
+    def thinking_seconds(self) -> float:
+        return time.monotonic() - self._last_result
+
+    def follow(self, happenings: queue.Queue[Happening], desk: Desk) -> str:
+        """Empty when the program ended by itself, and otherwise why it is ended."""
+        while True:
+            if desk.stopping.is_set():
+                raise RunOver("stop")
+            if self.thinking_seconds > self._timeout:
+                self._report.error = f"It made no tool call for {self._timeout:g} s (model_timeout)."
+                return self._report.error
+            try:
+                happening = happenings.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if isinstance(happening, Exit):
+                if happening.status and self._report.total is None and not self._report.error:
+                    self._report.error = f"It exited with status {happening.status}. {self._plain_output}"
+                return ""
+            if isinstance(happening, Call):
+                goes_on = self._serve(happening)
+            else:
+                self._read(happening)
+                goes_on = self._report.total is not None or self._meter.affords(0)
+            if not goes_on:
+                return "It used all of the assignment's calls or spending."
+
+    def _serve(self, call: Call) -> bool:
+        """False where the result is held back, since the model call that would follow is one too many."""
+        self._meter.note_call(len(json.dumps(call.arguments)), self.thinking_seconds)
+        self.is_thinking = False
+        self.calls += 1
+        # It is asked to end, rather than killed, since only then does it report what it used.
+        spent = self.calls > self._most_calls or not self._meter.affords(2)
+        if self._bench.finished or (spent and call.name != "finish"):
+            self._refused_calls += 1
+            text, done = self._prompts.message("finished"), False
+        else:
+            text, done = self._bench.toolbox.call(call.name, call.arguments)
+        self._transcript.write("result", name=call.name, arguments=call.arguments, text=text)
+        self._meter.note_result(len(text))
+        if self._refused_calls > CALLS_AFTER_THE_END or not self._meter.affords(1):
+            return False
+        self._last_result, self.is_thinking = time.monotonic(), True
+        call.result.set_result((text, done))
+        return True
+
+    def _read(self, line: bytes) -> None:
+        try:
+            event = json.loads(line)
+        except (ValueError, RecursionError):
+            event = None
+        if isinstance(event, dict):
+            self._program.read(event, self._report)
+            if event.get("type") != "stream_event":
+                self._transcript.write("event", event=event)
+        elif text := one_line(redact(line.decode(errors="replace")), 300):
+            self._transcript.write("output", text=text)
+            if "error" in text.lower() or "error" not in self._plain_output.lower():
+                self._plain_output = text

@@ -1,0 +1,33 @@
+"""Runs a command, and ends all that it started once it exits or our lifeline closes.
+
+The lifeline is a pipe from the search, so it closes even when the search is killed outright.
+"""
+
+import contextlib
+import ctypes
+import select
+import subprocess
+import sys
+
+import psutil
+
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(lifeline: int, command: list[str]) -> int:
+    if sys.platform == "linux":  # so that a process that detaches itself stays our descendant
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    child = subprocess.Popen(command)
+    while child.poll() is None and not select.select([lifeline], [], [], 0.1)[0]:
+        pass
+    for _ in range(10):
+        descendants = psutil.Process().children(recursive=True)
+        for process in descendants:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(descendants, timeout=0.5)
+    return 1 if child.returncode is None else child.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
