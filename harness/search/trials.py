@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from harness.records import Record
+from harness.records import CaseTime, Record
 from harness.search.surrogate import Surrogate, Trial
 from harness.search.tunables import Setting, Space
 from harness.standings import LEAST_GAIN, ShapeTime, shape_times, shape_winners
@@ -27,7 +27,7 @@ class Tuning:
         """`records` holds the starting point, fully timed. `cases` names those that count; empty for all."""
         self._space = space
         self._records = {space.start: records[space.start], **records}
-        self._cases = [c for c in records[space.start].cases if not cases or c.name in cases]
+        self._cases = [c for c in _cases_of(records[space.start]) if not cases or c.name in cases]
         self._times = {setting: self._shape_times(record) for setting, record in self._records.items()}
         trials = [
             Trial(
@@ -88,6 +88,11 @@ class Tuning:
 
     def _shape_times(self, record: Record) -> dict[str, ShapeTime]:
         """Only for shapes of which it has every case that counts."""
-        timed = {case.name: case for case in record.cases if record.status in _PASSED}
+        timed = {case.name: case for case in _cases_of(record) if record.status in _PASSED}
         missing = {case.shape for case in self._cases if case.name not in timed}
         return shape_times(timed[case.name] for case in self._cases if case.shape not in missing)
+
+
+def _cases_of(record: Record) -> list[CaseTime]:
+    """A case whose input holds no tensor stands for a shape of its own."""
+    return [case if case.shape else replace(case, shape=case.name) for case in record.cases]

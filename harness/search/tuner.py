@@ -186,13 +186,11 @@ class Tuner:
 
     def _assignment(self, source: str, evidence: Evidence, reason: str) -> Assignment:
         timed = [case.name for case in evidence.problem.benchmarks(evidence.ranking.device_type)]
-        cases: list[str] = []
-        for text in self._cases:
-            if not (found := [name for name in timed if text.lower().replace("×", "x") in name.lower()]):
-                raise UsageError(
-                    "unknown_case", f"{text!r} matches no timed case. They are: {'; '.join(timed)}."
-                )
-            cases += found
+        cases = [name for name in timed if any(text.lower() in name.lower() for text in self._cases)]
+        if self._cases and not cases:
+            raise UsageError(
+                "unknown_case", f"{self._cases[0]!r} matches no timed case. They are: {'; '.join(timed)}."
+            )
         record = evidence.history.record(evidence.ranking.name, source)
         return Assignment(
             ranking=evidence.ranking,
@@ -200,7 +198,7 @@ class Tuner:
             idea=record.idea if record else evidence.history.attempts(source)[0].idea,
             move="exploit",
             reason=reason,
-            cases=tuple(dict.fromkeys(cases)),
+            cases=tuple(cases),
             proposer=self.name,
         )
 

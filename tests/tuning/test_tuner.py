@@ -7,7 +7,7 @@ from harness.proposing import Idea
 from harness.search.composer import Composer
 from harness.search.tuner import FINISHED, TRIALS_PER_BURST, Tuner
 from harness.sources import Source
-from tests.tuning.world import World, kernel
+from tests.tuning.world import SHAPES, World, kernel
 
 tuner = partial(Tuner, 0)
 A, B = "A = 2  # tune: 1, 2, 3, 4", "B = 2  # tune: 1, 2, 3, 4"
@@ -142,7 +142,9 @@ def test_a_search_gets_bursts_and_a_request_a_whole_tuning(world):
     assert sum(bool(cases) for _, cases in world.submitted) == TRIALS_PER_BURST
 
     world.submitted.clear()
-    assignment = Tuner(0, cases=["SPARSE"]).assignment_for(root.id, world.evidence())
+    assignment = Tuner(0, cases=["SPARSE", "a test that is not timed"]).assignment_for(
+        root.id, world.evidence()
+    )
     note = world.carry_out(tuner(), assignment)
     assert note.startswith(FINISHED)
     assert "kernel.py, line 4" in note
@@ -159,3 +161,11 @@ def test_a_request_that_cannot_be_met_says_why(world):
         Tuner(0, cases=["medium"]).assignment_for(good.id, world.evidence())
     broken = world.add(kernel(A, "1 / 0"))
     assert "ends as crash" in world.carry_out(tuner(), tuner().assignment_for(broken.id, world.evidence()))
+
+
+def test_inputs_without_tensors_can_be_tuned(world, monkeypatch):
+    for name in SHAPES:
+        monkeypatch.setitem(SHAPES, name, "")
+    world.add(ONE)
+    world.exhaust(Composer, tuner)
+    assert world.leader.id == edited(ONE, "A = 2", "A = 4").id
