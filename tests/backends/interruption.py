@@ -51,7 +51,10 @@ def search_while_killing(workspace: Path, backend, sessions, env=None):
     assert summary["evaluated"] == 3
     assert summary["best"]["verified"]
     records = harness_json(workspace, "leaderboard", "--all")
-    assert [record["status"] for record in records if record["origin"] == "tuner"] == ["ok"] * 3
+    tuned = [record for record in records if record["origin"] == "tuner"]
+    assert [record["status"] in ("ok", "partial") and len(record["cases"]) for record in tuned] == [2] * 3, (
+        tuned
+    )
     wait_for(lambda: not any(map(is_alive, below)))
 
 

@@ -101,6 +101,8 @@ def sshd(ssh, tmp_path):
     client, server = shutil.which("ssh"), shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
     if not (client and server):
         pytest.skip("needs OpenSSH's client and server")
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)  # as its service would
     for key in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / key], check=True)
     with socket.create_server(("127.0.0.1", 0)) as probe:
