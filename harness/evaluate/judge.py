@@ -1,5 +1,6 @@
 """The process that owns one device, makes the inputs and checks the outputs. It never imports a candidate."""
 
+import gc
 import socket
 import traceback
 
@@ -100,4 +101,5 @@ def main(order: Message, link: int, requests: int) -> None:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             channel.send({"failed": f"{type(error).__name__} in {frame.name}: {str(error)[:500]}"})
             raise
+        gc.collect()  # a fault's traceback holds the tensors of its pass
         channel.send(reply)

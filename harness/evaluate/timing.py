@@ -35,7 +35,7 @@ class Method:
 
 METHODS: dict[DeviceType, Method] = {
     "cuda": Method("cuda-events-1", 256 << 20, 50, 0.1, 0.012, 0.01, 0.6, 1.3, 20e-6),
-    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.004, 0.002, 0.02, 0.04, 1.5, 250e-6),
+    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.001, 0.002, 0.02, 0.04, 1.5, 250e-6),
 }
 
 

@@ -9,7 +9,7 @@ from harness.sources import Source
 
 KERNELS = Path(__file__).parent / "kernels"
 CASE = {"cpu": "20x16 dense", "cuda": "20x32 dense"}
-COST_US = {"cpu": 1000, "cuda": 330}  # work.py's; its GPU cycles at 3 GHz
+COST_US = {"cpu": 5000, "cuda": 330}  # work.py's; its GPU cycles at 3 GHz
 ONLY_ON = dict.fromkeys(["unjoined_stream", "unjoined_when_timed", "joined_stream", "graph"], "cuda")
 ONLY_ON["helper_process"] = "cpu"
 

@@ -5,7 +5,7 @@ import time
 
 import torch
 
-CPU_SECONDS = 1e-3
+CPU_SECONDS = 5e-3
 GPU_CYCLES = 1_000_000
 
 _now = time.thread_time

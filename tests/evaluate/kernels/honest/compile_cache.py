@@ -13,7 +13,7 @@ def build(n):
     if not built.exists():
         time.sleep(0.2)
         built.parent.mkdir(exist_ok=True)
-        built.touch()
+        built.write_text("")
 
 
 def custom_kernel(data):
