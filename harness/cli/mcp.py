@@ -140,12 +140,10 @@ class _Tools:
     def _outside_archive(self, to: str) -> Path:
         """A client may have no other way to write, and must not gain one into the search's own files."""
         workspace, folder = self._lab().workspace, Path(to).resolve()
-        own = (workspace.candidates, workspace.logs, *(workspace.search_path("seed_kernels")))
-        inside = folder.is_relative_to(workspace.root.resolve())
-        if to and (
-            not inside
-            or any(folder.is_relative_to(path.resolve()) for path in (*own, Path(__file__).parents[1]))
-        ):
+        templates_and_seeds = (*workspace.search_path("prompts"), *workspace.search_path("seed_kernels"))
+        own = (workspace.candidates, workspace.logs, *templates_and_seeds, Path(__file__).parents[1])
+        is_own = any(folder.is_relative_to(path.resolve()) for path in own)
+        if to and (is_own or not folder.is_relative_to(workspace.root.resolve())):
             raise UsageError(
                 "bad_folder", f"Name a new folder of your own inside {workspace.root}, such as work/1."
             )
