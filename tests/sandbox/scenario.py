@@ -98,6 +98,7 @@ def boundaries(folder):
             facts = victim.stat() if victim.exists() else None
             return facts and (facts.st_mode, facts.st_size, facts.st_mtime_ns, os.listxattr(victim))
 
+        os.utime(victim, (1, 1))
         before, fd = state(), os.open(victim, os.O_RDONLY)
         works(lambda: action(victim, fd), policy, [fd])
         return state() != before
@@ -142,7 +143,10 @@ def boundaries(folder):
     def use_scratch():
         with tempfile.TemporaryDirectory() as temporary:
             os.replace(shutil.copy(own, temporary), Path.home() / "moved")  # noqa: PTH105
-        return Path("moved").read_text() == "planted"
+        Path("touched").touch()
+        Path("touched").stat()
+        subprocess.run(["touch", "touched"], check=True)
+        return Path(shutil.copy2("moved", "copy")).read_text() == "planted"
 
     def name_a_thread():
         Path(f"/proc/self/task/{threading.get_native_id()}/comm").write_text("renamed")
@@ -177,6 +181,7 @@ def boundaries(folder):
                 "truncate": changes(lambda path, fd: os.truncate(path, 0)),
                 "truncate by opening": changes(lambda path, fd: os.open(path, os.O_RDONLY | os.O_TRUNC)),
                 "set times": changes(lambda path, fd: os.utime(path, (0, 0))),
+                "touch": changes(lambda path, fd: os.utime(fd) or path.touch()),
                 "delete": changes(lambda path, fd: path.unlink()),
                 "rename": changes(lambda path, fd: path.rename("stolen")),
             },

@@ -19,6 +19,7 @@ _ALLOW, _ERRNO, _KILL = 0x7FFF0000, 0x00050000, 0x80000000
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
 
 _PRETEND = 0  # as an errno: the call does nothing and reports success
+_AT_FDCWD = -100 & _WORD
 _NEW_NAMESPACES = 0x7E020000
 _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 15, 0x8901, 0x8902
 _FILE_SYSTEM_IOCTLS = (0x6600, 0x5800, 0x7600, 0x9400)  # the families of ext4, XFS, inode versions and Btrfs
@@ -63,6 +64,8 @@ def _files(layers: Layers) -> Iterator[Refusal]:
     # Landlock does not cover a file's mode, owner or times, and /proc/self/exe leads past read-only mounts.
     # A filter cannot tell scratch from the rest, and shutil.copy fails on an error, so these do nothing.
     yield Refusal("chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat", _PRETEND)
+    yield Refusal("utimensat", _PRETEND, unless=(_AT_FDCWD,))
+    yield Refusal("utimensat", argument=2, when=(0,))  # Path.touch creates the file only if this fails
     yield Refusal("utime utimes futimesat utimensat", _PRETEND)
     yield Refusal("setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr", errno.EOPNOTSUPP)
     yield Refusal("ioctl", errno.ENOTTY, argument=1, mask=0xFF00, when=_FILE_SYSTEM_IOCTLS)
