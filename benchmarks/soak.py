@@ -87,9 +87,8 @@ def main() -> int:
                 done, clock, cpu, samples = seen, time.monotonic(), used, []
         result = json.loads(process.communicate()[0])
         statuses = Counter(row["status"] for row in harness_json(workspace, "leaderboard", "--all"))
-        print(
-            f"stopped: {result['stopped']} {result.get('error', '')}; {dict(statuses)}; {model.count} model calls"
-        )
+        print(f"stopped: {result['stopped']} {result.get('error', '')}")
+        print(f"{dict(statuses)}, {model.count} model calls")
         return int(result["stopped"] != "max_candidates" or bool(fsck(workspace)))
 
 

@@ -52,7 +52,7 @@ def evaluate(
     if replay and not replay.is_file():
         raise UsageError("not_found", f"{replay} does not exist. Name a file that a failed evaluation saved.")
     with lab_of(ctx) as lab:
-        record = lab.evaluate(source, cases or (), str(replay.resolve()) if replay else "")
+        record = lab.evaluate(source, cases or (), str(replay.resolve()) if replay else "", kernel)
     emit_verdict(as_json, record)
 
 

@@ -83,9 +83,11 @@ class Lab:
             matched += found
         return tuple(dict.fromkeys(matched))
 
-    def evaluate(self, source: Source, cases: Sequence[str] = (), replay: str = "") -> Record:
-        """Checks and times a source, with the robustness set, and archives nothing."""
-        job = Job(source, self.match_cases(cases), verify=not (cases or replay), replay=replay)
+    def evaluate(
+        self, source: Source, cases: Sequence[str] = (), replay: str = "", label: str = ""
+    ) -> Record:
+        """Checks and times a source, with the robustness set, and archives nothing. `label` is its path."""
+        job = Job(source, self.match_cases(cases), verify=not (cases or replay), replay=replay, label=label)
         verdict = self._ask(job)
         baseline = self.history().baseline(self.ranking.name)
         if verdict.status == "ok" and not (baseline and self._is_current(baseline)):
