@@ -13,6 +13,9 @@ from pathlib import Path
 from tests.support.browser import CHROMIUM, chromium, open_report
 
 MAX_SCREENSHOT_BYTES = 250_000
+AFTER_NEXT_FRAME = (
+    "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
+)
 WIDTH = 1240
 
 
@@ -45,8 +48,8 @@ def main():
         print(f"written in {time.perf_counter() - start:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
         for _ in range(5):
             page, faults = open_report(browser, file)
-            seconds = page.evaluate("performance.getEntriesByName('drawn')[0].startTime") / 1000
-            print(f"opened with every plot drawn in {seconds:.2f} s; errors and requests: {faults}")
+            seconds = page.evaluate(AFTER_NEXT_FRAME) / 1000
+            print(f"loaded and painted in {seconds:.2f} s; errors and requests: {faults}")
             page.close()
         if options.screenshot:
             screenshot(browser, file, options.screenshot)

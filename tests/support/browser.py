@@ -19,7 +19,7 @@ def chromium():
 
 
 def open_report(browser, file, width=1280, **options):
-    """Returns the page once it is drawn, and a list that gathers its errors, alerts and requests."""
+    """Returns the page once it has loaded, and a list that gathers its errors, alerts and requests."""
     page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
     page.set_default_timeout(120_000)
     faults = []
@@ -28,6 +28,4 @@ def open_report(browser, file, width=1280, **options):
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.on("request", lambda request: request.url != file.as_uri() and faults.append(request.url))
     page.goto(file.as_uri())
-    if not faults:
-        page.wait_for_selector("body[data-drawn]")
     return page, faults

@@ -35,11 +35,15 @@ class Failures:
     causes: Sequence[Cause]  # the commonest
 
 
+def has_failed(record: Record) -> bool:
+    return record.status not in ("ok", "partial", "pending")
+
+
 def group_failures(records: Sequence[Record]) -> list[Failures]:
     """Messages that differ only in their numbers have one cause."""
     groups: dict[str, dict[tuple[str, str], list[Record]]] = defaultdict(lambda: defaultdict(list))
     for record in records:
-        if record.status not in ("ok", "partial", "pending"):
+        if has_failed(record):
             groups[record.status][record.stage, _NUMBER.sub("", _gist(record.message))].append(record)
     failures = []
     for status, by_cause in groups.items():

@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import json
+import math
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib.resources import files
+from itertools import islice
 
 import jinja2
 from markupsafe import Markup
@@ -14,14 +16,20 @@ from harness.errors import UsageError
 from harness.history import History
 from harness.proposing import Idea
 from harness.sources import Source
-from harness.text import inert
+from harness.text import inert, one_line
 from harness.views import terminal
-from harness.views.report.data import page_data
+from harness.views.report import plots
+from harness.views.report.data import bounded_diffs, candidate_rows, case_times
 from harness.views.report.failures import group_failures
+from harness.views.report.heat_map import heat_map
+from harness.views.report.lineage import lay_out
+from harness.views.report.selection import champions, unique, with_ancestors
 from harness.views.report.story import tell
 
+MAX_DOTS = 1500
+LINEAGE_NODES = 400
 _PAGE = files(__package__) / "page"
-_SCRIPTS = ("shared.js", "candidate.js", "leaderboard.js", "lineage.js", "plots.js")
+_SCRIPTS = ("shared.js", "candidate.js", "leaderboard.js", "tooltip.js")
 
 
 def render_report(
@@ -35,28 +43,55 @@ def render_report(
     history = History(
         history.arrivals(0)
     )  # a search may be adding to it, and the page must agree with itself
-    records = sorted(history.records(ranking), key=lambda record: (record.time, record.id))
+    ranked = history.records(ranking)
+    records = sorted(ranked, key=lambda record: (record.time, record.id))
+    by_id = {record.id: record for record in records}
     story = tell(history, ranking, records)
-    data = page_data(history, ranking, records, story, source)
-    scripts = [
-        (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-        "".join((_PAGE / name).read_text(encoding="utf-8") for name in _SCRIPTS),
-    ]
+    baseline = history.baseline(ranking)
+    reference = baseline.verdict.cases if baseline else ()
+    cases = list(
+        dict.fromkeys(case.name for some in (reference, *(r.cases for r in ranked)) for case in some)
+    )
+    colours = plots.idea_colours(ranked)
+
+    steps = [step.record for step in reversed(story.steps)]
+    notable = unique(steps, champions(ranked), ranked[:20])
+    diffs = bounded_diffs(unique(notable, with_ancestors(notable, by_id), ranked), source)
+    in_lineage = {r.id for r in islice(with_ancestors([*notable, *reversed(records)], by_id), LINEAGE_NODES)}
+    nodes = lay_out([record for record in records if record.id in in_lineage])
+    passed = [record for record in records if record.score_us]
+    dot_every = math.ceil(len(passed) / MAX_DOTS)
+    data = {
+        "cases": [one_line(name, 60) for name in cases],
+        "reference": case_times(reference, cases),
+        "colours": list(colours.items()),
+        "leader": story.leader and story.leader.id,
+        "candidates": candidate_rows(records, ranked, cases, diffs),
+    }
+    script = "".join((_PAGE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     return _template().render(
         ranking=described,
         story=story,
-        baseline=history.baseline(ranking),
+        baseline=baseline,
         records=records,
-        first_scores={record.idea: record.score_us for record in reversed(records) if record.score_us},
+        by_id=by_id,
+        passed=passed,
+        colours=colours,
+        progress_plot=passed and plots.progress_plot(records, passed[::dot_every], story, colours),
+        dot_every=dot_every,
+        diff_count=len(diffs),
+        cases=cases,
+        heat_map=heat_map(ranked, cases, reference),
+        lineage_plot=nodes and plots.lineage_plot(nodes, story.leader, colours),
+        lineage_ideas=[node.record.idea for node in nodes.values()],
         ideas=ideas,
+        first_scores={record.idea: record.score_us for record in reversed(passed)},
         failures=group_failures(records),
-        diff_count=data["diffCount"],
-        lineage_count=len(data["lineage"]),
         # Without a "<", nothing in the data can close its element.
         data=Markup(json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c")),
         style=Markup((_PAGE / "style.css").read_text(encoding="utf-8")),
-        scripts=[Markup(script) for script in scripts],
-        script_hashes=[base64.b64encode(hashlib.sha256(each.encode()).digest()).decode() for each in scripts],
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
 
 

@@ -35,9 +35,12 @@ class Story:
 
     @property
     def breakthroughs(self) -> list[Step]:
-        """The largest steps, in the order in which they came."""
-        largest = sorted(self.steps[1:], key=lambda step: -step.gain)[:NAMED_BREAKTHROUGHS]
-        return [step for step in self.steps if step in largest]
+        """The largest steps, in the order in which they came. Half the places go to the latest search."""
+        largest = sorted(self.steps[1:], key=lambda step: -step.gain)
+        latest = [step for step in largest if self.marks and step.record.time >= self.marks[0].time]
+        wanted = dict.fromkeys(step.record.id for step in latest[: NAMED_BREAKTHROUGHS // 2] + largest)
+        named = list(wanted)[:NAMED_BREAKTHROUGHS]
+        return [step for step in self.steps if step.record.id in named]
 
 
 def tell(history: History, ranking: str, records: Sequence[Record]) -> Story:

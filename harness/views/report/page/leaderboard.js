@@ -36,7 +36,7 @@ function showRows(start) {
   const shown = board.rows.slice(start, start + PAGE_ROWS);
   const rows = shown.map((candidate) => {
     const cells = COLUMNS.map((column) => element("td", { class: column.class ?? "" }, column.cell(candidate)));
-    const row = element("tr", { "data-id": candidate.id, class: candidate.number === data.leader ? "leader" : "" }, cells);
+    const row = element("tr", { "data-id": candidate.id, class: candidate.id === data.leader ? "leader" : "" }, cells);
     row.onclick = () => openCandidate(candidate);
     return row;
   });

@@ -1,16 +1,12 @@
 "use strict";
-// Text from the archive enters the page only as text nodes, or through plotText.
+// Text from the archive enters the page only as text nodes.
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const candidates = data.candidates;
 candidates.forEach((candidate, number) => (candidate.number = number));
 const ranked = [...candidates].sort((a, b) => a.rank - b.rank);
 
-const PALETTE = ["#3b82f6", "#f08c1a", "#a566e8", "#e5487f", "#14b8c6", "#8aab20", "#d9b310", "#b0724a", "#6366f1"];
-const OTHER_COLOUR = "#8b94a3";
-const ideaNames = [...new Set(ranked.map((candidate) => candidate.idea))].filter(Boolean);
-const ideaColours = new Map(ideaNames.slice(0, PALETTE.length).map((name, place) => [name, PALETTE[place]]));
-const colourOf = (idea) => ideaColours.get(idea) ?? OTHER_COLOUR;
+const ideaColours = new Map(data.colours);
 
 const find = (selector) => document.querySelector(selector);
 const count = (number) => number.toLocaleString("en-US");
@@ -20,9 +16,6 @@ const shorten = (text, length) => (text.length > length ? `${text.slice(0, lengt
 const shortId = (candidate) => candidate.id.slice(0, 8);
 const hasFailed = (candidate) => !["verified", "provisional", "partial", "pending"].includes(candidate.standing);
 
-// Plotly reads some tags in its labels, links among them.
-const plotText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-
 function element(tag, attributes, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
@@ -30,11 +23,7 @@ function element(tag, attributes, ...children) {
   return made;
 }
 
-const ideaLabel = (idea) => element("span", { class: "idea", style: `--idea: ${colourOf(idea)}` }, idea);
+const ideaLabel = (idea) => element("span", { class: "idea", style: `--idea: ${ideaColours.get(idea) ?? "initial"}` }, idea);
 const linkTo = (candidate) => element("a", { class: "id", href: `#${candidate.id}` }, shortId(candidate));
 const standingPill = (candidate) =>
   element("span", { class: hasFailed(candidate) ? "pill bad" : "pill", "data-state": candidate.standing }, candidate.standing);
-
-for (const label of document.querySelectorAll("[data-idea]")) {
-  label.style.setProperty("--idea", colourOf(label.dataset.idea));
-}
