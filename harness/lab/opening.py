@@ -35,7 +35,7 @@ def backend_options(workspace: Workspace, settings: Settings, problem: Problem) 
         timeout=settings.timeout,
         build_timeout=settings.build_timeout,
         sandbox=not settings.no_sandbox,
-        rules=settings.rules or ("popcorn" if settings.backend == "popcorn" else ""),
+        rules=settings.rules or ("popcorn" if settings.backend.startswith("popcorn") else ""),
         hidden=(str(workspace.root),),
     )
 

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from harness.events import Attempt
 from harness.lab import Lab
 from harness.lab.upkeep import refresh
 from harness.progress import Display
@@ -25,7 +24,8 @@ def tune_candidate(lab: Lab, source: str, cases: Sequence[str], seed: int, displ
     assignment = replace(tuner.assignment_for(source, gather_evidence(lab)), proposer=tuner.name)
     lab.archive.append(assignment)
     carry_out(run, tuner, assignment, "tuner", tuner.name)
-    tried = {
-        attempt.source for attempt in lab.history().events(Attempt) if attempt.assignment == assignment.id
-    }
-    return next(record for record in lab.records() if record.id == source or record.id in tried)
+    return next(
+        record
+        for record in lab.records()
+        if record.id == source or (record.origin == "tuner" and record.parents == (source,))
+    )

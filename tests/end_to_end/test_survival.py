@@ -26,7 +26,7 @@ def test_kills_and_interrupts_lose_nothing_and_leave_nothing(tmp_path):
         limit = before["spent"]["candidates"] + 1
         resumed = harness_json(workspace, "search", "--resume", "--max-candidates", limit)
     assert (resumed["run"], resumed["evaluated"]) == (before["run"], limit)
-    assert resumed["tokens"] >= before["spent"]["tokens"] > 0
+    assert resumed["tokens"] > before["spent"]["tokens"]
     assert "pending" not in [row["status"] for row in harness_json(workspace, "leaderboard", "--all")]
 
 
