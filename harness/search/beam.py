@@ -8,14 +8,16 @@ from harness.search.ledger import Family, Ledger, idea_of
 from harness.search.trail import noise
 
 SMALLEST, LARGEST = 3, 5  # ideas in the beam; pins may add to it
-HORIZON = 8  # turns over which an idea's pace is projected
+OPTIMISM = 0.5  # how much a pace is raised that rests on one turn
+RACE = 0.5
+HORIZON = 12  # turns over which an idea's pace is projected
 NEUTRAL = 0.05  # an idea this close to the leader neither won nor lost
 WIN_MARGIN = 0.03
 LEAST_EVIDENCE = 3  # measured turns
 HOPELESS = 0.001  # expected gain per turn
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Standing:
     family: Family
     best: Record | None  # the parent for further work
@@ -55,7 +57,9 @@ def rank_ideas(ledger: Ledger) -> Beam:
     fastest = [
         min(case.us for case in cases) for cases in zip(*(b.cases for b in bests.values()), strict=True)
     ]
-    standings = [_stand(family, bests.get(name), top, fastest) for name, family in families.items()]
+    # The leading idea does not stand still while another catches up.
+    lead = RACE * HORIZON * sum(families[first].progress.pace) / len(fastest) if first is not None else 0.0
+    standings = [_stand(family, bests.get(name), top, fastest, lead) for name, family in families.items()]
     standings.sort(
         key=lambda s: (s.name != first, not s.family.pinned, not s.family.request, not s.on_trial, -s.promise)
     )
@@ -67,7 +71,9 @@ def _log_ratio(first: Record, second: Record) -> float:
     return math.log((first.score_us or 1.0) / (second.score_us or 1.0))
 
 
-def _stand(family: Family, best: Record | None, top: Record | None, fastest: list[float]) -> Standing:
+def _stand(
+    family: Family, best: Record | None, top: Record | None, fastest: list[float], lead: float
+) -> Standing:
     if best is None or top is None:
         return Standing(family, None, 0.0, (), (), 0.0)
     gaps = tuple(math.log(case.us / us) for case, us in zip(best.cases, fastest, strict=True))
@@ -77,9 +83,11 @@ def _stand(family: Family, best: Record | None, top: Record | None, fastest: lis
         if gap == 0
         and (best is top or math.log(other.us / case.us) > max(WIN_MARGIN, 3 * noise(case, other)))
     )
-    paces = family.progress.pace
+    hope = 1 + OPTIMISM / math.sqrt(family.progress.weight)
+    paces = [pace * hope for pace in family.progress.pace]
     mean = sum(paces) / len(paces)
-    promise = sum(_gain_beyond((pace + mean) / 2, gap) for pace, gap in zip(paces, gaps, strict=True))
+    targets = [gap + lead if gap > 0 and best is not top else gap for gap in gaps]
+    promise = sum(_gain_beyond((pace + mean) / 2, gap) for pace, gap in zip(paces, targets, strict=True))
     return Standing(family, best, _log_ratio(best, top), gaps, wins, promise / len(gaps))
 
 

@@ -1,26 +1,37 @@
 """The ideas of one ranking, each with its evidence and its next decision."""
 
 import math
+import weakref
 
 from harness.history import History
 from harness.proposing import Idea
 from harness.search.beam import Beam, Standing, behind, count, is_spent, listed, rank_ideas
 from harness.search.ledger import COMPOSITION, REFERENCE, Family, open_ledger
 
+# A long search leaves thousands of ideas behind, and a family is replaced whenever it changes.
+_resting: weakref.WeakKeyDictionary[Family, Idea] = weakref.WeakKeyDictionary()
+
 
 def list_ideas(history: History, ranking: str) -> list[Idea]:
     """The beam first, led by the fastest idea; then those that wait; then the retired, latest first."""
     with open_ledger(history, ranking) as ledger:
         beam = rank_ideas(ledger)
-        others = [family for name, family in sorted(ledger.families.items()) if name not in ledger.workable]
-    retired = [(family, end) for family in others if (end := family.retirement)]
-    retired.sort(key=lambda pair: -pair[1].time)
+        others = [family for name, family in ledger.families.items() if name not in ledger.workable]
+    others.sort(key=lambda f: (1, -f.retirement.time, f.name) if f.retirement else (0, 0.0, f.name))
     return [
         *(_idea(s.family, *_next_decision(s, beam), s) for s in beam.members),
         *(_idea(s.family, "waiting", "It waits for a place in the beam.", s) for s in beam.waiting),
-        *(_idea(family, "waiting", _why_it_rests(family)) for family in others if not family.retirement),
-        *(_idea(family, "retired", end.text or f"Retired by the {end.by}.") for family, end in retired),
+        *map(_at_rest, others),
     ]
+
+
+def _at_rest(family: Family) -> Idea:
+    if family not in _resting:
+        if end := family.retirement:
+            _resting[family] = _idea(family, "retired", end.text or f"A {end.by} retired it.")
+        else:
+            _resting[family] = _idea(family, "waiting", _why_it_rests(family))
+    return _resting[family]
 
 
 def _idea(family: Family, state: str, reason: str, standing: Standing | None = None) -> Idea:
@@ -43,7 +54,7 @@ def _idea(family: Family, state: str, reason: str, standing: Standing | None = N
 def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
     family, progress = standing.family, standing.family.progress
     if family.request or not progress.attempts:
-        return "new", "It is next in line."
+        return "new", "It is next in line." if family.request else "It has not been tried yet."
     if standing is beam.leading:
         dry = f", with no gain in its last {count(progress.dry, 'assignment')}" if progress.dry else ""
         return "active", f"It is the fastest idea{dry}."

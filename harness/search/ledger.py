@@ -6,7 +6,7 @@ It is only a cache. It reads each event once, and holds the same in whatever ord
 import bisect
 import threading
 import weakref
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -34,7 +34,7 @@ RECENT = 512  # assignments; more than can be in flight
 STALE_SECONDS = 2 * 3600
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Family:
     """An idea's own evidence, and the decisions about it that stand."""
 
@@ -107,6 +107,14 @@ class Ledger:
             and assignment.time > self._now - STALE_SECONDS
             and (not assignment.run or assignment.time >= self._run_since)
         ]
+
+    def busy(self) -> Counter[str]:
+        """Assignments in flight by idea. One that has yet to name its idea counts under the empty name."""
+        named = ((assignment, self.outcomes[assignment.id].attempts) for assignment in self.in_flight())
+        return Counter(
+            idea_of(max(attempts, key=_order)) if attempts else assignment.idea
+            for assignment, attempts in named
+        )
 
     def catch_up(self, architecture: str) -> None:
         events = self.history.arrivals(self._read)

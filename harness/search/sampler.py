@@ -4,36 +4,37 @@ import math
 import random
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from harness.events import Assignment, IdeaDecision, Move
+from harness.events import Assignment, IdeaDecision
 from harness.history import History
-from harness.records import Ranking, Record
+from harness.records import Ranking
+from harness.search import moves
 from harness.search.beam import (
     LARGEST,
-    NEUTRAL,
+    LEAST_EVIDENCE,
     SMALLEST,
     Beam,
     Standing,
     behind,
     count,
     is_spent,
-    listed,
     rank_ideas,
 )
-from harness.search.ledger import RECENT, REFERENCE, Ledger, idea_of, open_ledger
-from harness.search.trail import FAILED
+from harness.search.ledger import COMPOSITION, RECENT, Ledger, open_ledger
+from harness.search.moves import Plan
 
 # What a turn is taken to be worth, as a gain in the log of the score, where no pace says so.
-NEW_IDEA_WORTH = 0.015
-TRIAL_WORTH = 0.03
-PINNED_WORTH = 0.015
-LEAST_WORTH = 0.003
-SHARPNESS = 2  # a choice that is worth twice as much is drawn four times as often
+NEW_IDEA_WORTH = 0.011
+TRIAL_WORTH = 0.035
+NEUTRAL_WORTH = 0.01  # of trying a neutral idea together with the leading one
+LEAST_WORTH = 0.001
+REDO = 2  # a new idea is worth less by this power of the polishing that it would have to repeat
+COMBINE_SHARE = 0.17  # of the gain that is there to take; low, since the other idea may go on rising
+SHARPNESS = 8  # a choice that is worth 9% more is drawn twice as often
+PINNED_SHARE = 0.25  # of all assignments
 
-REPAIRS = 3  # of one failed seed
-DRY_TURNS = 2  # without a gain, before the leading idea is combined or simplified
-SIMPLIFY_EVERY = 12  # turns
+MOST_WAITING = 10  # ideas outside the beam that are past their allowance
 STALL = 12  # assignments without a gain
 
 
@@ -41,15 +42,6 @@ STALL = 12  # assignments without a gain
 class Choice:
     assignment: Assignment
     decisions: tuple[IdeaDecision, ...] = ()
-
-
-@dataclass(frozen=True)
-class _Plan:
-    move: Move
-    idea: str
-    parents: tuple[Record, ...]
-    reason: str
-    standing: Standing | None = None
 
 
 @dataclass(frozen=True)
@@ -63,9 +55,9 @@ class Sampler:
         with open_ledger(history, ranking.name, architecture) as ledger:
             dice = random.Random(f"{self.seed}/{len(ledger.assignments)}")
             beam = rank_ideas(ledger)
-            busy = Counter(assignment.idea for assignment in ledger.in_flight())
+            busy = ledger.busy()
             ending = _ending(ledger, beam, busy)
-            plan = _repair_seed(ledger) or _serve_request(ledger, beam, busy)
+            plan = moves.repair_seed(ledger) or _serve_request(ledger, beam, busy)
             plan = plan or _draw(ledger, beam, busy, ending, dice)
             decisions = tuple(
                 IdeaDecision(
@@ -79,7 +71,7 @@ class Sampler:
                 for standing in ending
                 if standing.name != plan.idea
             )
-        cases, why_these = _aim(plan, floor_us, dice)
+        cases, why_these = moves.aim(plan, floor_us, dice)
         assignment = Assignment(
             ranking=ranking,
             parents=tuple(parent.id for parent in plan.parents),
@@ -109,29 +101,7 @@ def is_stalled(history: History, ranking: str) -> bool:
         return bool(done >= STALL * 2 ** len(fruitless))
 
 
-def _repair_seed(ledger: Ledger) -> _Plan | None:
-    flying = {assignment.id for assignment in ledger.in_flight()}
-    for seed in ledger.seeds:
-        record = ledger.history.record(ledger.ranking, seed.source)
-        family = ledger.families[idea_of(seed)]
-        if record is None or record.status not in FAILED or family.retirement or family.name == REFERENCE:
-            continue
-        repairs = ledger.repairs.get(seed.source, [])
-        results = (
-            ledger.history.record(ledger.ranking, attempt.source)
-            for repair in repairs
-            for attempt in ledger.outcomes[repair.id].attempts
-        )
-        mended = any(result and result.score_us for result in results)
-        if len(repairs) < REPAIRS and not mended and not any(repair.id in flying for repair in repairs):
-            reason = (
-                f"The seed {record.id[:8]} failed ({_status(record)}). It must work before it is made faster."
-            )
-            return _Plan("repair", family.name, (record,), reason)
-    return None
-
-
-def _serve_request(ledger: Ledger, beam: Beam, busy: Counter[str]) -> _Plan | None:
+def _serve_request(ledger: Ledger, beam: Beam, busy: Counter[str]) -> Plan | None:
     """A person's ideas before the advisor's, and the oldest first."""
     requests = [
         (request, standing)
@@ -142,136 +112,87 @@ def _serve_request(ledger: Ledger, beam: Beam, busy: Counter[str]) -> _Plan | No
         return None
     request, standing = min(requests, key=lambda pair: (pair[0].by != "person", pair[0].time, pair[0].name))
     who = "A person" if request.by == "person" else f"The {request.by}"
-    plan = _work_on(ledger, beam, standing)
     reason = f"{who} asked for {standing.name}, and it has not been tried since."
-    return _Plan(plan.move, plan.idea, plan.parents, reason, standing)
+    return replace(moves.work_on(ledger, beam, standing), reason=reason)
 
 
 def _draw(
     ledger: Ledger, beam: Beam, busy: Counter[str], ending: list[Standing], dice: random.Random
-) -> _Plan:
+) -> Plan:
     members = [standing for standing in beam.members if standing not in ending]
-    weights = [(_worth(standing, beam) / (1 + busy[standing.name])) ** SHARPNESS for standing in members]
-    trials = sum(standing.on_trial and standing is not beam.leading for standing in members) + busy[""]
-    opening = NEW_IDEA_WORTH / (1 + trials) if trials < LARGEST - 1 or not members else 0.0
-    (standing,) = dice.choices([*members, None], [*weights, opening**SHARPNESS])
-    if standing is not None:
-        return _work_on(ledger, beam, standing)
-    if beam.leading is None:
-        reason = "No idea has a working kernel of its own yet, so a new one is needed."
-    elif dry := beam.leading.family.progress.dry:
-        reason = (
-            f"{beam.leading.name} leads but gained nothing in its last {count(dry, 'assignment')}, "
-            "so it is time for a different structure."
-        )
-    else:
-        reason = f"The beam has room for a structure that differs from {beam.leading.name}, which leads."
-    return _Plan("structural", "", _base(ledger, beam), f"{reason} It may start out slower.")
+    pinned = [standing for standing in members if standing.family.pinned]
+    if pinned and dice.random() < PINNED_SHARE:
+        return moves.work_on(ledger, beam, dice.choice(pinned))
+
+    options = [(moves.work_on(ledger, beam, s), _worth(s, beam, busy[s.name])) for s in members]
+    options.append((moves.open_idea(ledger, beam), _new_idea_worth(beam, busy)))
+    if leading := beam.leading:
+        options += [
+            (moves.combine(leading, other), _combining_worth(ledger, leading, other))
+            for other in beam.members + beam.waiting
+            if other is not leading and moves.awaits_combining(ledger, other)
+        ]
+    plans, worths = zip(*options, strict=True)
+    best = max(worths)
+    chosen: list[Plan] = dice.choices(plans, [(worth / best) ** SHARPNESS for worth in worths])
+    return chosen[0]
 
 
-def _worth(standing: Standing, beam: Beam) -> float:
+def _worth(standing: Standing, beam: Beam, busy: int) -> float:
     worth = max(standing.promise, LEAST_WORTH if standing is beam.leading else LEAST_WORTH / 3)
-    if standing.on_trial:  # beyond 4× behind, even a new idea is unlikely to be worth a full share
+    # A trial's turns build on each other, so they run one at a time. Beyond 4× behind it is a long shot.
+    if standing.on_trial and not busy:
         worth = max(worth, TRIAL_WORTH * min(1.0, 4 / math.exp(standing.gap)))
-    return max(worth, PINNED_WORTH) if standing.family.pinned else worth
+    return worth / (1 + busy)
 
 
-def _base(ledger: Ledger, beam: Beam) -> tuple[Record, ...]:
-    """Where a new idea starts: the best real kernel, or else whatever works."""
-    best = beam.leading.best if beam.leading else ledger.history.leader(ledger.ranking)
-    if best is None and REFERENCE in ledger.families:
-        best = ledger.families[REFERENCE].progress.best
-    return (best,) if best else ()
+def _new_idea_worth(beam: Beam, busy: Counter[str]) -> float:
+    trials = busy[""] + sum(s.on_trial and s is not beam.leading for s in beam.members)
+    if beam.leading is None or beam.leading.best is None:
+        return NEW_IDEA_WORTH / (1 + trials)
+    if trials >= LARGEST - 1:
+        return 0.0
+    if len(beam.members) < SMALLEST:
+        trials = busy[""]
+    polished = (beam.leading.best.score_us or 0.0) / beam.leading.family.progress.first_us
+    return max(NEW_IDEA_WORTH * math.pow(min(polished, 1.0), REDO), 1.5 * LEAST_WORTH) / (1 + trials)
 
 
-def _work_on(ledger: Ledger, beam: Beam, standing: Standing) -> _Plan:
-    name, best, progress = standing.name, standing.best, standing.family.progress
-    if best is None:
-        if failure := progress.failure:
-            reason = f"{name} has no working kernel yet ({_status(failure)}), so its hypothesis is untested."
-            return _Plan("repair", name, (failure,), reason, standing)
-        return _Plan("structural", name, _base(ledger, beam), f"{name} has no kernel yet.", standing)
-    if standing is beam.leading:
-        return _work_on_leader(ledger, beam, standing, best)
-    place = f"{name} is {behind(standing.gap)} the leading idea"
-    if standing.wins:
-        reason = f"{place}, but it is the fastest on {listed(standing.wins)}."
-    elif standing.on_trial:
-        left = count(progress.allowance, "assignment")
-        reason = f"{place}, but it is young: for {left} it only has to beat its own best."
-    elif standing.family.pinned:
-        reason = f"{place}, and a person pinned it."
-    elif progress.dry < DRY_TURNS:
-        reason = f"{place}, and it is still gaining."
-    else:
-        reason = f"{place}, and gets another try to keep the search broad."
-    return _Plan("near-miss", name, (best,), reason, standing)
-
-
-def _work_on_leader(ledger: Ledger, beam: Beam, leading: Standing, best: Record) -> _Plan:
-    name, progress = leading.name, leading.family.progress
-    if progress.dry >= DRY_TURNS:
-        dry = f"{name} leads but gained nothing in its last {count(progress.dry, 'assignment')}"
-        for other in sorted(beam.members + beam.waiting, key=lambda other: (-len(other.wins), other.gap)):
-            if other is not leading and other.best and _awaits_combining(ledger, other):
-                merit = f"is the fastest on {listed(other.wins)}" if other.wins else "is about as fast"
-                reason = f"{dry}. {other.name} {merit} by other means, so the two may add up."
-                return _Plan("combine", name, (best, other.best), reason, leading)
-        if progress.turns - progress.simplified >= SIMPLIFY_EVERY:
-            reason = f"{dry}. Removing what does not pay will make the next change easier."
-            return _Plan("simplify", name, (best,), reason, leading)
-    return _Plan(
-        "exploit", name, (best,), f"{name} is the fastest idea, at {best.score_us:,.1f} µs.", leading
-    )
-
-
-def _awaits_combining(ledger: Ledger, standing: Standing) -> bool:
-    """It wins a case or is neutral, and its best kernel has not been tried with the leader."""
-    best = standing.best
-    if best is None or not (standing.wins or (standing.gap < NEUTRAL and not standing.on_trial)):
-        return False
-    return not any(a.move == "combine" and best.id in a.parents[1:] for a in ledger.assignments[-RECENT:])
+def _combining_worth(ledger: Ledger, leading: Standing, other: Standing) -> float:
+    """What the composer has already taken from `other` is not there for a model to gain again."""
+    assert leading.best and other.best
+    if not other.wins:
+        return NEUTRAL_WORTH
+    composition = ledger.families.get(COMPOSITION)
+    joined = composition.progress.best if composition else None
+    held = {case.name: case.us for case in (joined.cases if joined else ())}
+    gains = [
+        max(math.log(min(ours.us, held.get(ours.name, ours.us)) / theirs.us), 0.0)
+        for ours, theirs in zip(leading.best.cases, other.best.cases, strict=True)
+    ]
+    return COMBINE_SHARE * sum(gains) / len(gains)
 
 
 def _ending(ledger: Ledger, beam: Beam, busy: Counter[str]) -> list[Standing]:
-    """The slowest of the spent ideas, as many as the beam can spare."""
+    """The slowest spent ideas that the beam can spare, and those for which even the queue has no room."""
     standings = beam.members + beam.waiting
-    spent = [
-        s for s in standings if is_spent(s, beam) and not busy[s.name] and not _awaits_combining(ledger, s)
-    ]
-    return sorted(spent, key=lambda standing: -standing.gap)[: max(len(standings) - SMALLEST, 0)]
+    idle = [standing for standing in standings if not busy[standing.name]]
+    spent = [s for s in idle if is_spent(s, beam) and not moves.awaits_combining(ledger, s)]
+    ending = sorted(spent, key=lambda standing: -standing.gap)[: max(len(standings) - SMALLEST, 0)]
+    queue = [s for s in beam.waiting if s.best and not (s.on_trial or s.wins or busy[s.name] or s in ending)]
+    return ending + queue[MOST_WAITING:]
 
 
 def _epitaph(standing: Standing, beam: Beam) -> str:
     assert standing.best and beam.leading
     progress = standing.family.progress
-    trend = f"gained nothing in the last {progress.dry}" if progress.dry else "gained too slowly to catch up"
+    if progress.measured < LEAST_EVIDENCE:
+        why = "Too few of its kernels worked to judge its hypothesis: it only makes room for others."
+    elif progress.dry > 1:
+        why = f"It gained nothing in the last {progress.dry}."
+    else:
+        why = "It gained too slowly to catch up."
     return (
         f"After {count(progress.turns, 'assignment')} its best, {standing.best.id[:8]}, was "
-        f"{behind(standing.gap)} {beam.leading.name} and won no case. It {trend}."
+        f"{behind(standing.gap)} {beam.leading.name} and won no case. {why}"
     )
-
-
-def _aim(plan: _Plan, floor_us: Mapping[str, float], dice: random.Random) -> tuple[tuple[str, ...], str]:
-    """Each case weighs the same in a geometric mean, so what counts is the share of its time that can go."""
-    if plan.move in ("repair", "simplify") or not plan.parents:
-        return (), ""
-    cases, standing = plan.parents[0].cases, plan.standing
-    if standing and (named := tuple(case.name for case in cases if case.name in standing.family.cases)):
-        return named, f"It aims at {listed(named)}."
-    if len(cases) < 2:
-        return tuple(case.name for case in cases), ""
-    ratios = {case.name: case.us / floor for case in cases if (floor := floor_us.get(case.name, 0.0)) > 0}
-    urgency = {}
-    for index, case in enumerate(cases):
-        weight = math.log(min(max(ratios.get(case.name, 4.0), 1.02), 20.0))
-        if standing and standing.best:
-            weight *= max(standing.family.progress.payoff[index], 0.0) + 0.01
-        urgency[case.name] = weight**SHARPNESS / dice.expovariate(1.0)  # draws without replacement
-    chosen = sorted(urgency, key=lambda name: -urgency[name])[: min(3, len(cases) // 2)]
-    told = (f"{name} ({ratios[name]:.1f}× its hardware limit)" if name in ratios else name for name in chosen)
-    return tuple(chosen), f"Most is to be gained on {listed(tuple(told))}."
-
-
-def _status(record: Record) -> str:
-    return record.status.replace("_", " ")

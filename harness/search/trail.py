@@ -8,11 +8,13 @@ from harness.events import Assignment, Attempt
 from harness.history import History
 from harness.records import CaseTime, Record
 
-ALLOWANCE = 4  # turns in which a new idea is compared only with itself
-EXTENSION = 2  # turns that it has left at least, after a large gain
-LARGE_GAIN = 0.10  # on one case; gains are differences of log times
-FIRST_PACE = 0.06  # the gain per turn that is expected of an idea before any is seen
-MEMORY = 0.7  # the share of an estimate that survives one turn
+# Gains are differences of log times. The figures were chosen on the tuning split of benchmarks/sampler.
+ALLOWANCE = 3  # turns in which a new idea is compared only with itself
+EXTENSION = 2  # turns that it has left at least, after a large gain on a case
+LARGE_GAIN = 0.15
+FIRST_PACE = 0.015  # the gain per turn that is expected of an idea before any is seen
+MEMORY = 0.92  # the share of the evidence on its pace that survives one turn
+PAYOFF_MEMORY = 0.8
 EMPTY_TURN = 0.25  # what an assignment without an attempt costs: more likely an outage than the idea's fault
 
 AUTOMATIC = ("tuner", "composer", "advisor")
@@ -41,6 +43,8 @@ class Progress:
     dry: int = 0  # turns since the last gain
     gained_at: float = 0.0
     simplified: int = 0  # the turn at which it last was
+    first_us: float = 0.0  # the score that it started from
+    weight: float = 0.0  # how many turns the pace rests on
     pace: tuple[float, ...] = ()  # per case, the recent gain per turn
     payoff: tuple[float, ...] = ()  # the same, over the turns that aimed at that case
 
@@ -81,51 +85,55 @@ class Trail:
 
     def _advance(self, past: Progress, step: Step) -> Progress:
         assignment = self._history.event(Assignment, step.id)
-        records = [
-            r for attempt in step.attempts if (r := self._history.record(self._ranking, attempt.source))
-        ]
-        failure = next((r for r in reversed(records) if r.status in FAILED), past.failure)
-        now = replace(past, attempts=past.attempts + len(step.attempts), failure=failure)
-        is_turn = any(attempt.origin in ("model", "submitted") for attempt in step.attempts)
-        if not step.attempts or is_turn:
-            cost = 1.0 if is_turn else EMPTY_TURN
-            now = replace(now, turns=now.turns + cost, allowance=max(now.allowance - cost, 0.0))
-        simplifies = assignment is not None and assignment.move == "simplify"
-        if simplifies:
-            now = replace(now, simplified=int(now.turns))
-
+        move = assignment.move if assignment else ""
+        records = [r for each in step.attempts if (r := self._history.record(self._ranking, each.source))]
         found = min((r for r in records if r.score_us), key=lambda r: r.score_us or 0.0, default=None)
-        if is_turn:
-            now = replace(now, dry=now.dry + 1, measured=now.measured + (found is not None))
+        # Writing a known idea afresh says nothing on how its best kernel is coming along.
+        afresh = bool(past.best and assignment and step.attempts and assignment.idea != step.attempts[0].idea)
+        is_turn = not afresh and any(each.origin in ("model", "submitted") for each in step.attempts)
+        cost = 1.0 if is_turn else 0.0 if step.attempts else EMPTY_TURN
+        now = replace(
+            past,
+            attempts=past.attempts + len(step.attempts),
+            failure=next((r for r in reversed(records) if r.status in FAILED), past.failure),
+            turns=past.turns + cost,
+            measured=past.measured + (is_turn and found is not None),
+            allowance=max(past.allowance - cost, 0.0),
+            dry=past.dry + is_turn,
+            simplified=int(past.turns + cost) if move == "simplify" else past.simplified,
+        )
         if past.best is None:
             return now if found is None else _begin(now, found, step.time)
 
         gains = [0.0] * len(past.best.cases)
         if found is not None and len(found.cases) == len(gains):
-            change = [
-                math.log(old.us / new.us) for old, new in zip(past.best.cases, found.cases, strict=True)
-            ]
+            pairs = zip(past.best.cases, found.cases, strict=True)
+            change = [math.log(old.us / new.us) for old, new in pairs]
             if sum(change) > 0:
                 gains = change
                 now = replace(now, best=found)
                 if _is_real(gains, past.best, found):
                     left = max(now.allowance, EXTENSION) if max(gains) >= LARGE_GAIN else now.allowance
                     now = replace(now, dry=0, gained_at=step.time, allowance=left)
-            elif simplifies and sum(change) > -0.01 * len(change):
+            elif move == "simplify" and sum(change) > -0.01 * len(change):
                 now = replace(now, best=found)  # as fast and simpler is the better parent
-        if not is_turn:
+        if not is_turn or move in ("combine", "simplify"):  # their gains would not come again
             return now
-        # A failure says nothing about the hypothesis, but an idea that keeps failing is a worse bet.
-        kept = MEMORY if found else math.sqrt(MEMORY)
         aimed = assignment.cases if assignment else ()
-        return replace(
-            now,
-            pace=tuple(kept * old + (1 - kept) * gain for old, gain in zip(now.pace, gains, strict=True)),
-            payoff=tuple(
-                kept * old + (1 - kept) * gain if not aimed or case.name in aimed else old
-                for case, old, gain in zip(past.best.cases, now.payoff, gains, strict=True)
-            ),
-        )
+        is_aimed = [not aimed or case.name in aimed for case in past.best.cases]
+        # A failure is no evidence on the hypothesis, but an idea that keeps failing gains less per turn.
+        return _learn_pace(now, gains, is_aimed, share=1.0 if found else 0.5)
+
+
+def _learn_pace(progress: Progress, gains: list[float], is_aimed: list[bool], share: float) -> Progress:
+    weight = progress.weight * MEMORY**share + share
+    kept = PAYOFF_MEMORY**share
+    pace = (old + (gain - old) * share / weight for old, gain in zip(progress.pace, gains, strict=True))
+    payoff = (
+        kept * old + (1 - kept) * gain if aimed else old
+        for old, gain, aimed in zip(progress.payoff, gains, is_aimed, strict=True)
+    )
+    return replace(progress, weight=weight, pace=tuple(pace), payoff=tuple(payoff))
 
 
 def _order(item: Step | Attempt) -> tuple[float, str]:
@@ -138,6 +146,8 @@ def _begin(progress: Progress, first: Record, time: float) -> Progress:
     return replace(
         progress,
         best=first,
+        first_us=first.score_us or 0.0,
+        weight=1.0,
         dry=0,
         gained_at=time,
         allowance=max(progress.allowance, EXTENSION),
