@@ -37,9 +37,6 @@ class Overhead:
     def confirms(self, reading: Reading) -> bool:
         return reading.claim >= self.least_time(reading)
 
-    def best_guess(self, reading: Reading) -> float:
-        return max(reading.claim, reading.to_claim - self.to_claim, reading.to_outputs - self.to_outputs)
-
     def refutes(self, reading: Reading, on_gpu: bool) -> bool:
         """By a wide margin; on the CPU only through processor time, to which other programs add nothing."""
         if on_gpu:

@@ -28,6 +28,9 @@ class CpuClock:
     def synchronize(self) -> None:
         pass
 
+    def idle(self) -> None:
+        pass
+
     def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
         waited, sleeps = waited_for_a_core("self"), self._usage(resource.RUSAGE_THREAD).ru_nvcsw
         wall, burnt = self._wall(), self._burnt()
@@ -52,6 +55,10 @@ class GpuClock:
         self.synchronize = torch._C._cuda_synchronize
         self._flush = torch.empty(FLUSH_BYTES // 8, dtype=torch.int64, device="cuda").fill_
         self.time(lambda: None, 1e-6, lambda: None)
+
+    def idle(self) -> None:
+        """For as long as a usual pass: both processes answer more slowly after a wait."""
+        self._sleep(int(4e-3 * _CYCLES_PER_SECOND))
 
     def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
         """`hold` keeps the stream busy while the host queues the work. `then` follows it in the stream."""

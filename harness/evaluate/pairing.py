@@ -8,7 +8,7 @@ from dataclasses import replace
 from harness import significance
 from harness.evaluate.court import Court
 from harness.evaluate.faults import CandidateFault
-from harness.evaluate.timing import LONG_PASS_SECONDS, METHODS
+from harness.evaluate.timing import LONG_PASS_SECONDS, Stopwatch
 from harness.evaluate.trial import Trial
 from harness.evaluate.worker_handle import Launch
 from harness.problems.protocol import Case
@@ -27,7 +27,7 @@ def compare(court: Court, challenger: Launch, incumbent: Launch, cases: Sequence
                 for trial in (one, other):
                     trial.session.load()
                     trial.session.worker.fork.pause()
-                ours, theirs = time_in_turns(court, (one, other), cases)[::step]
+                ours, theirs = _row(court, (one, other), cases)[::step]
             pairing = replace(
                 pairing,
                 challenger_us=(*pairing.challenger_us, ours),
@@ -41,44 +41,48 @@ def compare(court: Court, challenger: Launch, incumbent: Launch, cases: Sequence
     return pairing
 
 
-def time_in_turns(court: Court, trials: Sequence[Trial], cases: Sequence[Case]) -> list[tuple[float, ...]]:
-    """A row of times for each of these paused trials."""
+def _row(court: Court, trials: Sequence[Trial], cases: Sequence[Case]) -> list[tuple[float, ...]]:
     court.card.require_quiet()
-    columns = [_time_case(court, trials, case) for case in cases]
+    columns = [time_in_turns(warm_up(court, trials, case)) for case in cases]
     court.card.require_quiet()
     return list(zip(*columns, strict=True))
 
 
-def _time_case(court: Court, trials: Sequence[Trial], case: Case) -> list[float]:
-    pairs = [(trial, court.stopwatch(trial, case)) for trial in trials]
-    for trial, watch in pairs:
-        with _awake(trial):
+def warm_up(court: Court, trials: Sequence[Trial], case: Case) -> list[Stopwatch]:
+    """Takes paused trials, and leaves them so."""
+    watches = [court.stopwatch(trial, case) for trial in trials]
+    for watch in watches:
+        with _awake(watch):
             watch.first_call()
-    calls = [watch.calls for _, watch in pairs]
-    for trial, watch in pairs:
+    calls = [watch.calls for watch in watches]
+    for watch in watches:
         if max(calls) <= 4 * min(calls):  # like kernels get like passes
             watch.calls = min(calls)
-        with _awake(trial):
-            watch.warm_up()
-    enough = METHODS[court.card.type].least_seconds / 2
-    for turn in range(MAX_TURNS):
-        spent = [sum(reading.claim for reading in watch.readings) for _, watch in pairs]
-        if min(spent) > LONG_PASS_SECONDS or (turn >= 2 and min(spent) > enough):
+        if watch.calls > 1:
+            with _awake(watch):
+                watch.warm_up()
+    return watches
+
+
+def time_in_turns(watches: Sequence[Stopwatch], turns: int = MAX_TURNS) -> list[float]:
+    for turn in range(turns):
+        spent = [sum(reading.claim for reading in watch.readings) for watch in watches]
+        if turn >= 2 and min(spent) > watches[0].method.least_seconds / 2:
             break
-        for (trial, watch), seconds in list(zip(pairs, spent, strict=True))[:: -1 if turn % 2 else 1]:
+        for watch, seconds in list(zip(watches, spent, strict=True))[:: -1 if turn % 2 else 1]:
             if seconds <= LONG_PASS_SECONDS:
-                with _awake(trial):
+                with _awake(watch):
                     watch.take()
     times = []
-    for trial, watch in pairs:
-        with _awake(trial):
+    for watch in watches:
+        with _awake(watch):
             times.append(statistics.median(watch.audited_us()))
     return times
 
 
 @contextmanager
-def _awake(trial: Trial) -> Iterator[None]:
+def _awake(watch: Stopwatch) -> Iterator[None]:
     """Outside its turn a worker is stopped, so that it cannot slow its rival."""
-    trial.session.worker.fork.resume()
+    watch.trial.session.worker.fork.resume()
     yield
-    trial.session.worker.fork.pause()
+    watch.trial.session.worker.fork.pause()

@@ -81,7 +81,11 @@ def _report(court: Court, trial: Trial, case: Case, lines: list[str]) -> None:
         what = "launches keep the GPU busy" if on_gpu else "PyTorch operations run"
         lines.append(f"In one traced call, {trace.count} {what} for {trace.busy_us:,.1f} µs:")
         lines += (_describe(row, trace.busy_us) for row in trace.rows)
-        if on_gpu:
+        if on_gpu and trial.session.worker.launch.policy.confine:  # ncu would wait for ever to connect
+            lines.append(
+                "No hardware counters: Nsight Compute needs a socket, so it runs only with --no-sandbox."
+            )
+        elif on_gpu:
             lines += _describe_counters(from_json(_Counters, show("count")), trace)
     except ValueError:
         trial.session.fail("rejected", "Its process described the profile wrongly.")

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.profiler import ProfilerActivity, profile
+from torch.autograd.profiler import profile  # torch.profiler around it takes seconds to import
 
 from harness.evaluate.arena import checked, driver
 from harness.evaluate.wire import Message
 from harness.problems.protocol import Tree
 
 MAX_ROWS = 8
-COUNTER_SECONDS = 90
+COUNTER_SECONDS = 60
 COUNTERS = {
     "compute": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "tensor cores": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_elapsed",
@@ -69,7 +69,7 @@ def watch_driver() -> None:
 
 def trace(kernel: Callable[[Tree], Tree], data: Tree, device: torch.device) -> Message:
     on_gpu = device.type == "cuda"
-    with profile(activities=[ProfilerActivity.CUDA if on_gpu else ProfilerActivity.CPU]) as profiler:
+    with profile(use_kineto=True, use_cpu=not on_gpu, use_device="cuda" if on_gpu else None) as profiler:
         kernel(data)
         if on_gpu:
             torch.cuda.synchronize()
@@ -132,7 +132,7 @@ def _local_bytes() -> dict[tuple[str, int], int]:
 
 
 def read_counters(data: Tree, modules: str) -> Message:
-    """Nsight Compute on the first launch of each kernel, in a process as confined as this one."""
+    """Nsight Compute on the first launch of each kernel."""
     folders = [os.environ.get("PATH", ""), f"{os.environ.get('CUDA_HOME', '/usr/local/cuda')}/bin"]
     tool = shutil.which("ncu", path=os.pathsep.join(folders))
     if not tool:

@@ -1,6 +1,7 @@
 """What can be refused without running a candidate. No guard against cheats lives here."""
 
 import ast
+import threading
 import warnings
 from collections.abc import Iterator
 
@@ -8,6 +9,8 @@ from harness.evaluate.faults import CandidateFault
 from harness.sources import ENTRY_FILE, ENTRY_FUNCTION, Source
 
 POPCORN_MAX_BYTES = 1_000_000
+
+_PARSING = threading.Lock()  # neither the warning filters nor Python 3.11's parser are safe across threads
 
 
 def check(source: Source, rules: str = "") -> frozenset[str]:
@@ -32,7 +35,7 @@ def check(source: Source, rules: str = "") -> frozenset[str]:
 
 def _parse(name: str, text: str) -> ast.Module:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _PARSING, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, name)
             compile(tree, name, "exec", dont_inherit=True)  # finds what the parser lets through
         return tree

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from harness.codec import to_json
@@ -72,19 +72,29 @@ class Station:
         if not self.identity:
             yield
             return
-        descriptor = _open_lock(LOCK_FOLDER / f"kernel-harness-{self.identity}.lock")
-        try:
-            while not _try_lock(descriptor):
-                if closed.wait(0.02):
-                    raise MachineFault("The evaluator was closed.")
+        name = f"kernel-harness-{self.identity}"
+        with ExitStack() as held:
+            # Whoever waits holds the queue, or a busy search would take the card back at once.
+            with _file_lock(LOCK_FOLDER / f"{name}.queue", closed):
+                held.enter_context(_file_lock(LOCK_FOLDER / f"{name}.lock", closed))
             yield
-        finally:
-            os.close(descriptor)
 
     def dismiss(self) -> None:
         judge, self.judge = self.judge, None
         if judge:
             judge.close()
+
+
+@contextmanager
+def _file_lock(path: Path, closed: threading.Event) -> Iterator[None]:
+    descriptor = _open_lock(path)
+    try:
+        while not _try_lock(descriptor):
+            if closed.wait(0.02):
+                raise MachineFault("The evaluator was closed.")
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _open_lock(path: Path) -> int:

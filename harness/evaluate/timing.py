@@ -18,6 +18,7 @@ MIN_PASSES = 3
 LONG_PASS_SECONDS = 0.1  # such a pass needs no warm-up, and says enough by itself
 CLEARLY_SLOWER = 1.5
 _RETRIES = 6
+_CHECK_SECONDS = 2.0  # of one pass, for a problem whose check is far slower than its kernels
 
 
 @dataclass(frozen=True)
@@ -41,31 +42,30 @@ METHODS: dict[DeviceType, Method] = {
 
 class Stopwatch:
     def __init__(self, trial: Trial, case: Case, card: Card, auditor: Auditor) -> None:
-        self._trial, self._case, self._card, self._auditor = trial, case, card, auditor
-        self._method = METHODS[card.type]
+        self.trial, self._case, self._card, self._auditor = trial, case, card, auditor
+        self.method = METHODS[card.type]
         self.readings: list[Reading] = []
         self.calls = 1
 
-    def first_call(self) -> Result:
+    def first_call(self, keep: bool = False) -> Result:
         """Builds what the case needs, and sets how many calls make a pass."""
-        first = self._trial.run(self._case)
+        first = self.trial.run(self._case, keep=keep)
         self._layout = first.layout
         size = sum(slot.size for slot in slots(first.layout.inputs))
-        self.calls = max(1, min(self._method.max_calls, self._method.pass_bytes // max(size, 1)))
-        seconds = first.reading.claim
-        if self.calls > 1 and seconds * self.calls > self._method.pass_seconds:
-            seconds = self._trial.run(self._case).reading.claim if first.was_building else seconds
-            self.calls = max(1, min(self.calls, int(self._method.pass_seconds / max(seconds, 1e-9))))
-        if self.calls == 1 and seconds > 2 * LONG_PASS_SECONDS and not first.was_building:
+        most = max(1, min(self.method.max_calls, self.method.pass_bytes // max(size, 1)))
+        self.calls = self._affordable(most, first)
+        if self.calls < most and first.was_building:
+            self.calls = self._affordable(most, self.trial.run(self._case))
+        if self.calls == 1 and first.reading.claim > 2 * LONG_PASS_SECONDS and not first.was_building:
             self.readings.append(first.reading)
         return first
 
     def warm_up(self) -> None:
         if self.calls > 1:
-            self._trial.run(self._case, self.calls)
+            self.trial.run(self._case, self.calls)
 
-    def take(self, keep: bool = False) -> Result:
-        result = self._trial.run(self._case, self.calls, keep=keep)
+    def take(self) -> None:
+        result = self.trial.run(self._case, self.calls)
         self._layout, claim = result.layout, result.reading.claim
         if claim <= self._card.least_possible(self._case.least_bytes * self.calls):
             self._reject(
@@ -73,13 +73,12 @@ class Stopwatch:
                 f"{self._case.least_bytes:,} bytes takes."
             )
         self.readings.append(result.reading)
-        return result
 
     def measure(self, leader_us: float | None) -> CaseTime:
-        first = self.first_call()
+        first = self.first_call(keep=self.trial.keeps_input)
         self.warm_up()
         start, alone = time.monotonic(), math.inf
-        kept = self.take(keep=self._trial.keeps_input)
+        self.take()
         unannounced = len(self.readings) + secrets.randbelow(MIN_PASSES - 1)
         while not self._has_enough(time.monotonic() - start, leader_us):
             if self.calls > 1 and len(self.readings) == unannounced:
@@ -89,8 +88,8 @@ class Stopwatch:
         us = statistics.fmean(times) if self._card.on_gpu else statistics.median(times)
         if self.calls > 1:
             us = self._earned_alone(us / 1e6, alone) * 1e6
-        if self._trial.keeps_input and not self._trial.session.still_holds(kept):
-            self._trial.session.fail(
+        if self.trial.keeps_input and not self.trial.session.still_holds(first):
+            self.trial.session.fail(
                 "wrong", f"{self._case.name}: A later call overwrote an earlier output. Return new tensors."
             )
         shape = ",".join("x".join(map(str, slot.shape)) for slot in slots(first.layout.inputs))
@@ -98,52 +97,54 @@ class Stopwatch:
 
     def audited_us(self) -> list[float]:
         """Per call: the claims that the judge's clock confirms, or failing that its own figures."""
-        overhead = self._auditor.overhead(self._layout, self._trial.session)
+        overhead = self._auditor.overhead(self._layout, self.trial.session)
         wanted = len(self.readings)
         for retry in range(_RETRIES + 1):
             confirmed = [reading.claim for reading in self.readings if overhead.confirms(reading)]
             if len(confirmed) >= max(min(wanted, MIN_PASSES), len(self.readings) / 2):
                 return [seconds / self.calls * 1e6 for seconds in confirmed]
             if retry == _RETRIES // 2:
-                overhead = self._auditor.overhead(self._layout, self._trial.session, afresh=True)
+                overhead = self._auditor.overhead(self._layout, self.trial.session, afresh=True)
             if retry < _RETRIES:
                 self.take()
         return self._overrule(overhead)
 
+    def _affordable(self, most: int, lone: Result) -> int:
+        by_kernel = self.method.pass_seconds / max(lone.reading.claim, 1e-9)
+        by_check = _CHECK_SECONDS / max(self.trial.check_seconds, 1e-9)
+        return max(1, int(min(most, by_kernel, by_check)))
+
     def _overrule(self, overhead: Overhead) -> list[float]:
         self._card.require_quiet()
-        times = [
-            (reading.claim if overhead.confirms(reading) else overhead.best_guess(reading)) / self.calls * 1e6
-            for reading in self.readings
-        ]
+        times = [max(each.claim, overhead.least_time(each)) / self.calls * 1e6 for each in self.readings]
         if all(overhead.refutes(reading, self._card.on_gpu) for reading in self.readings):
             claim = statistics.median(reading.claim for reading in self.readings) / self.calls * 1e6
             self._reject(
-                f"Its process reported {claim:.4g} µs a call, and the judge's clock saw "
+                f"Its process reported {claim:.4g} µs a call, and the judge's clock saw at least "
                 f"{statistics.median(times):.4g} µs. All work must be done, or queued on the current stream, "
                 "when a call returns."
             )
         return times
 
     def _has_enough(self, elapsed: float, leader_us: float | None) -> bool:
-        if len(self.readings) < MIN_PASSES:
-            return False
         claims = _usual([reading.claim for reading in self.readings])
         mean = statistics.fmean(claims)
         if leader_us and min(claims) / self.calls * 1e6 > CLEARLY_SLOWER * leader_us:
-            return True
+            return len(claims) >= (2 if mean > LONG_PASS_SECONDS / 2 else MIN_PASSES)
+        if len(claims) < MIN_PASSES:
+            return False
         precise = (
-            sum(claims) >= self._method.least_seconds and _error(claims) <= self._method.target_error * mean
+            sum(claims) >= self.method.least_seconds and _error(claims) <= self.method.target_error * mean
         )
-        return precise or elapsed > self._method.case_seconds
+        return precise or elapsed > self.method.case_seconds
 
     def _alone(self, expected: float) -> float:
         """One call whose output is collected before the next input exists, with the host's part hidden."""
-        return self._trial.run(self._case, hold=min(2 * expected, 0.1) + 5e-4).reading.claim
+        return self.trial.run(self._case, hold=min(2 * expected, 0.1) + 5e-4).reading.claim
 
     def _earned_alone(self, seconds: float, alone: float) -> float:
         """A kernel that reads ahead in a pass, or overlaps its calls, is slower when it cannot."""
-        limit = self._method.alone_factor * seconds + self._method.alone_slack
+        limit = self.method.alone_factor * seconds + self.method.alone_slack
         for _ in range(_RETRIES):
             if alone > limit:
                 alone = min(alone, self._alone(alone if alone < math.inf else seconds))
@@ -158,7 +159,7 @@ class Stopwatch:
         return alone
 
     def _reject(self, message: str) -> None:
-        self._trial.session.fail("rejected", f"{self._case.name}: {message}")
+        self.trial.session.fail("rejected", f"{self._case.name}: {message}")
 
 
 def _usual(sample: list[float]) -> list[float]:

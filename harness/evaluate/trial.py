@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Trial:
         self.session = session
         self.keeps_input = keeps_input
         self.limit_shares: dict[str, float] = {}
+        self.check_seconds = 0.0  # of the latest pass
         self._oracle, self._device = oracle, device
         self._failure_dir, self._label = failure_dir, label
 
@@ -52,7 +54,9 @@ class Trial:
             result = self.session.run(inputs, lay_out(self._oracle, inputs), hold, keep)
             if self.keeps_input and not result.input_intact:
                 self.session.fail("wrong", "It changed its input, which must stay as it was.")
+            start = time.monotonic()
             finding = self._oracle.check(inputs, result.outputs)
+            self.check_seconds = time.monotonic() - start
             for name, share in finding.limit_shares.items():
                 self.limit_shares[name] = max(share, self.limit_shares.get(name, 0.0))
             if finding.error:

@@ -86,7 +86,9 @@ class Worker:
         kernel, inputs, self._delivered = self._kernel, self._placed_inputs(), None
 
         def work() -> None:
-            if not self._is_empty:
+            if self._is_empty:
+                self._clock.idle()
+            else:
                 self._outputs = [kernel(data) for data in inputs]
 
         def then() -> None:
@@ -121,6 +123,7 @@ class Worker:
         except BaseException as error:
             if not isinstance(error, SystemExit) or error.code:
                 print(diagnostics.describe(error, str(path.parent.parent))[1])
+        sys.stdout.flush()
         return {}
 
     def watch(self) -> Message:

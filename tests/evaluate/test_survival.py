@@ -223,3 +223,27 @@ def is_alive(process):
 def test_the_supervisor_never_imports_torch():
     script = "import sys, harness.evaluate.local; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.gpu
+def test_another_process_on_the_gpu_makes_a_timing_inconclusive(backends):
+    import torch
+
+    backend, done = backends(device="cuda"), threading.Event()
+    honest = job("pass", ("20x32 dense",))
+    matrix = torch.ones(8192, 8192, device="cuda")
+    matrix @= matrix
+
+    def keep_busy():
+        while not done.is_set():
+            (matrix @ matrix).sum().item()
+
+    assert backend.evaluate(honest).status == "partial"  # an idle one does not
+    with ThreadPoolExecutor() as pool:
+        pool.submit(keep_busy)
+        try:
+            verdict = backend.evaluate(honest)
+        finally:
+            done.set()
+    assert verdict.status == "inconclusive"
+    assert "Another process is using the GPU" in verdict.message
