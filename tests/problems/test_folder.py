@@ -215,11 +215,11 @@ def test_the_digest_follows_the_code_and_not_the_editor_or_the_place(tmp_path):
 
 
 def test_a_cpu_gets_smaller_cases_of_a_folder_sized_for_gpus_and_says_so(tmp_path):
-    cases = [{"batch": 20, "n": 32}, {"batch": 640, "n": 512}, {"batch": 1, "n": 4096}]
+    cases = [{"batch": 20, "n": 32}, {"batch": 640, "n": 512}, {"batch": 8, "n": 2048}]
     keys = {"extra": "def generate_input(batch, n): pass", "tests": cases, "benchmarks": cases}
     problem = load(tmp_path, gpus=["B200"], **keys)
-    assert [case.name for case in problem.benchmarks("cpu")] == ["batch=20 n=32", "batch=2 n=512"]
-    assert "2 of its 3 timed cases" in problem.notices("cpu")[0]
+    assert [case.name for case in problem.benchmarks("cpu")] == ["batch=20 n=32", "batch=4 n=128"]
+    assert "2 timed cases of 3" in problem.notices("cpu")[0]
     assert [case.params for case in problem.benchmarks("cuda")] == cases and not problem.notices("cuda")
     assert [case.params for case in load(tmp_path, **keys).benchmarks("cpu")] == cases
 

@@ -14,7 +14,9 @@ from harness.records import DeviceType
 from harness.sources import ENTRY_FILE, Source
 
 SEED_FILE = "submission.py"
-CPU_WORK = 2**28  # the most batch × n³ that a CPU is given from a folder sized for GPUs
+# The most that a CPU is given from a folder sized for GPUs: n, and batch × n³.
+CPU_SIDE = 128
+CPU_WORK = 2**23
 ROBUSTNESS_ROUNDS = 2
 
 _REFERENCE_KERNEL = '''\
@@ -60,10 +62,10 @@ class FolderProblem:
         listed = task.tests + task.benchmarks
         if self._fitted(listed, device_type) != listed:
             notices.append(
-                f"{self.name} is sized for a GPU. On the CPU, batches are cut to batch × n³ ≤ {CPU_WORK:,} "
-                f"and larger n are left out, which leaves {len(self.tests(device_type))} of its "
-                f"{len(task.tests)} tests and {len(self.benchmarks(device_type))} of its "
-                f"{len(task.benchmarks)} timed cases."
+                f"{self.name} is sized for a GPU. On the CPU its cases are cut to n ≤ {CPU_SIDE} and "
+                f"batch × n³ ≤ {CPU_WORK:,}, which leaves {len(self.tests(device_type))} distinct tests of "
+                f"{len(task.tests)} and {len(self.benchmarks(device_type))} timed cases of "
+                f"{len(task.benchmarks)}."
             )
         if task.ranking_by != "geom" and len(task.benchmarks) > 1:
             notices.append(
@@ -111,14 +113,15 @@ class FolderProblem:
     def _fitted(self, listed: tuple[Params, ...], device_type: DeviceType) -> tuple[Params, ...]:
         if device_type != "cpu" or not self._task.sized_for_gpus:
             return listed
-        fitted = []
-        for params in listed:
-            batch, n = params.get("batch"), params.get("n")
-            if not (isinstance(batch, int) and isinstance(n, int)) or batch * n**3 <= CPU_WORK:
-                fitted.append(params)
-            elif 0 < n**3 <= CPU_WORK:
-                fitted.append({**params, "batch": CPU_WORK // n**3})
-        return tuple(fitted) or listed[:1]
+        return tuple(map(_cut_down, listed))
+
+
+def _cut_down(params: Params) -> Params:
+    batch, n = params.get("batch"), params.get("n")
+    if not (isinstance(batch, int) and isinstance(n, int) and n > 0):
+        return params
+    n = min(n, CPU_SIDE)
+    return {**params, "batch": min(batch, CPU_WORK // n**3), "n": n}
 
 
 def _cases(listed: Iterable[Params]) -> list[Case]:
