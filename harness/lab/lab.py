@@ -12,7 +12,7 @@ from harness.history import History, make_record
 from harness.lab.instrument import Instrument, health_check
 from harness.problems.protocol import Problem
 from harness.records import Origin, Record, Verdict
-from harness.significance import decide
+from harness.significance import SMALLEST_GAIN, decide
 from harness.sources import Source
 from harness.standings import wins_a_shape
 from harness.workspace import Workspace
@@ -273,4 +273,4 @@ def _may_beat(record: Record, leader: Record) -> bool:
     ratio = (record.score_us or 0.0) / (leader.score_us or 1.0)
     leader_us = {case.name: case.us for case in leader.cases}
     gains_on_a_case = any(case.us < (1 - CASE_GAIN) * leader_us.get(case.name, 0.0) for case in record.cases)
-    return ratio < 1 or (ratio < 1 + SCORE_NOISE and gains_on_a_case)
+    return ratio < 1 - SMALLEST_GAIN or (ratio < 1 + SCORE_NOISE and gains_on_a_case)
