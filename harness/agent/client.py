@@ -5,6 +5,7 @@ import random
 import re
 import threading
 import time
+from dataclasses import replace
 from typing import Protocol
 
 from harness.agent.conversation import Conversation
@@ -63,23 +64,19 @@ class ModelClient:
 
     def complete(self, conversation: Conversation, purse: Purse, transcript: Transcript) -> Reply:
         failures = 0
-        output_cap = self._output_cap
         while True:
             body = self._body(conversation)
+            output_cap = min(self._output_cap, conversation.output_cap or self._output_cap)
             try:
                 return self._call(body, output_cap, purse)
             except Fault as fault:
                 transcript.write("fault", fault=fault.kind, detail=fault.detail)
-                if fault.kind in ("no_tools", "refused") and self._adapt(fault, body):
+                if fault.kind == "too_long" and conversation.shrink(output_cap):
                     continue
-                about_cap = fault.kind == "refused" and re.search(r"max_\w*tokens", fault.detail)
-                if (about_cap or fault.kind == "too_long") and output_cap > 4_000:
-                    output_cap //= 2  # some servers count the cap against the context
-                    if about_cap:
-                        self._output_cap = output_cap
-                elif fault.kind != "too_long" or not conversation.shrink():
-                    failures += 1
-                    self._wait_or_give_up(fault, failures, purse)
+                if fault.kind in ("no_tools", "refused") and self._adapt(fault, body, output_cap):
+                    continue
+                failures += 1
+                self._wait_or_give_up(fault, failures, purse)
 
     def _body(self, conversation: Conversation) -> Json:
         system, tools = conversation.system, conversation.tools
@@ -108,7 +105,8 @@ class ModelClient:
                 raise Fault("rubbish", f"the reply is not of the {self.endpoint.api} API: {error}") from None
             self._answered = True
             usage = reply.usage or Usage(input_tokens, len(json.dumps(answer)) // BYTES_PER_TOKEN)
-            return reply
+            # Some servers call a reply complete although it ended at the cap.
+            return replace(reply, cut=True) if reply.usage and usage.output == bound.output else reply
         except Fault as fault:
             usage = None if fault.may_be_billed else Usage()
             raise
@@ -136,13 +134,16 @@ class ModelClient:
         share = room if room < 8_000 else max(8_000, room / 2)
         return Usage(input_tokens, int(max(MIN_OUTPUT_TOKENS, min(output_cap, share))), 0, input_tokens)
 
-    def _adapt(self, fault: Fault, body: Json) -> bool:
-        """Drops or renames a part of the request that the user did not ask for and the server refuses."""
+    def _adapt(self, fault: Fault, body: Json, output_cap: int) -> bool:
+        """Changes a part of the request that the server refuses and the user did not ask for."""
         if fault.kind == "no_tools":
             self._takes_tools = False
             return "tools" in body
         if "max_tokens" in body and re.search(r"use .?max_completion_tokens", fault.detail, re.IGNORECASE):
             self._cap_name = "max_completion_tokens"
+            return True
+        if re.search(r"max_\w*tokens", fault.detail) and output_cap > 4_000:
+            self._output_cap = output_cap // 2
             return True
         names = {"include": r"\binclude\b|encrypted.content", "store": r"\bstore\b"}
         refused = {n for n, sign in names.items() if n in body and re.search(sign, fault.detail.lower())}

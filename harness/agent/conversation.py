@@ -5,7 +5,9 @@ from collections.abc import Callable, Sequence
 
 from harness.agent.wire import Json, user_message
 
-MAX_TURNS_CHARACTERS = 300_000  # with the opening, under the 128,000 tokens that most models hold
+MAX_TURNS_CHARACTERS = 300_000  # every call pays for them again
+ROOMY_OUTPUT_TOKENS = 16_000
+TIGHT_OUTPUT_TOKENS = 2_000
 
 
 class Conversation:
@@ -25,6 +27,7 @@ class Conversation:
         self.system = system
         self.tools = tools
         self.without_tools = without_tools
+        self.output_cap: int | None = None  # once the context has proved short
         self._openings = list(dict.fromkeys(openings))
         self._recap = recap
         self._summary = ""
@@ -40,12 +43,16 @@ class Conversation:
             # Half at once: every cut spoils the provider's cache, so cuts should be rare.
             self._drop_turns(MAX_TURNS_CHARACTERS // 2)
 
-    def shrink(self) -> bool:
-        """For a server that found it too long. False when nothing more can go."""
-        if self._turns:
+    def shrink(self, output_cap: int) -> bool:
+        """For a server that found it too long, perhaps counting the cap. False when nothing more can go."""
+        if output_cap > ROOMY_OUTPUT_TOKENS:
+            self.output_cap = output_cap // 2
+        elif self._turns:
             self._drop_turns(self._size() // 2)
         elif len(self._openings) > 1:
             del self._openings[0]
+        elif output_cap > TIGHT_OUTPUT_TOKENS:
+            self.output_cap = output_cap // 2
         else:
             return False
         return True

@@ -9,7 +9,7 @@ MASK = "[redacted]"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s:]+:[^/@\s]+(?=@)")
 # Also the starred form in which a server quotes a key that it refused.
-_KEY_SHAPED = re.compile(r"\bsk-(?=[\w-]*[0-9*])[\w*-]{16,}")
+_KEY_SHAPED = re.compile(r"\bsk-(?:[\w-]{0,20}\*{4,}\w*|(?=[\w-]*[0-9])[\w-]{32,})")
 
 
 def _secrets() -> list[str]:

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from harness.agent import client, transport
 from harness.agent.faults import classify, retry_after
+from harness.agent.redaction import redact
 from harness.agent.setup import make_agents
 from harness.agent.wire import DIALECTS
 from harness.config import Price, Settings
@@ -180,7 +181,7 @@ def test_a_small_limit_allows_work_and_holds(work, workspace, limit):
     def spendthrift(request):
         step = call("read_file", path="kernel.py") if request.turn else EDIT
         return Step(
-            calls=step.calls, usage=(len(json.dumps(request.body)) // 4, request.body["max_tokens"], 0)
+            calls=step.calls, usage=(len(json.dumps(request.body)) // 4, request.body["max_tokens"] - 1, 0)
         )
 
     with pytest.raises(RunOver):
@@ -212,6 +213,16 @@ def test_no_key_reaches_a_log_a_note_a_source_or_a_model(work, workspace, desk, 
     sent = [request.body for request in model.requests]
     assert len(logs) == 2 and desk.sources[desk.last].files["more.py"] == "[redacted]"
     assert key not in repr([logs, sent, model.note, raised.value, desk.said, desk.remembered, desk.submitted])
+
+
+def test_masking_leaves_code_alone(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "EMPTY")
+    code = "EMPTY = sk-2*BLOCK_SIZE_K*num_stages + mask-1"
+    assert redact(code) == code
+    assert (
+        redact(f"sk-proj-ab****cd sk-{'a1' * 20} http://me:pw@host")
+        == "[redacted] [redacted] http://[redacted]@host"
+    )
 
 
 WORDS = st.sampled_from(

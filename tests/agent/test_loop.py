@@ -3,6 +3,7 @@ import json
 import pytest
 
 from harness.agent import bench, conversation, memory
+from harness.agent.client import MAX_OUTPUT_TOKENS
 from harness.events import Lesson
 from harness.proposing import Idea
 from harness.sources import Source
@@ -71,6 +72,7 @@ def test_one_fenced_block_is_the_attempt(work, desk, api):
         Step(calls=call("write_file", path="kernel.py", text=FASTER).calls, cut=True),
         say(f"```python\n{FASTER}"),
         say(fenced(FASTER).text * 2),
+        say(fenced(FASTER).text, usage=(1000, MAX_OUTPUT_TOKENS, 0)),
         Step(refusal="No."),
         Step(),
     ],

@@ -66,9 +66,9 @@ class ProgramAgent:
         with bench.saving_work():
             try:
                 with tempfile.TemporaryDirectory(prefix="harness-agent-", dir=root) as folder:
-                    command, environment = self._program.launch(self._model, system, Path(folder), meter.usd)
+                    launch = self._program.launch(self._model, system, prompt, Path(folder), meter.usd)
                     desk.say(f"{self._program.name} is working")
-                    with running(command, environment, prompt, tools, Path(folder)) as happenings:
+                    with running(launch, tools, Path(folder)) as happenings:
                         unfinished = visit.follow(happenings, desk)
             finally:
                 if visit.is_thinking and not report.error:

@@ -27,6 +27,13 @@ _HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    environment: Mapping[str, str] = field(repr=False)
+    stdin: str
+
+
+@dataclass(frozen=True)
 class Call:
     name: str
     arguments: Json | None
@@ -46,23 +53,21 @@ def server_command(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def running(
-    command: Sequence[str], environment: Mapping[str, str], prompt: str, tools: Sequence[Json], folder: Path
-) -> Iterator[queue.Queue[Happening]]:
+def running(launch: Launch, tools: Sequence[Json], folder: Path) -> Iterator[queue.Queue[Happening]]:
     """Runs the command in an empty folder inside the private `folder`. No process outlives the block."""
     happenings: queue.Queue[Happening] = queue.Queue()
     (folder / "work").mkdir()
-    (folder / "prompt").write_text(prompt, encoding="utf-8")
+    (folder / "prompt").write_text(launch.stdin, encoding="utf-8")
     with _Server(folder / "socket", tools, happenings) as server, (folder / "prompt").open("rb") as stdin:
         lifeline, held = os.pipe()
-        with open(lifeline, "rb"), open(held, "wb") as holder:  # noqa: PTH123
+        with os.fdopen(lifeline, "rb"), os.fdopen(held, "wb") as holder:
             keeper = subprocess.Popen(
-                [sys.executable, "-P", str(_HERE / "keeper.py"), str(lifeline), *command],
+                [sys.executable, "-P", str(_HERE / "keeper.py"), str(lifeline), str(folder), *launch.command],
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 cwd=folder / "work",
-                env=environment,
+                env=launch.environment,
                 pass_fds=[lifeline],
                 start_new_session=True,  # Ctrl-C is the search's to handle
             )

@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from harness.agent.programs.bridge import SERVER_NAME, server_command
+from harness.agent.programs.bridge import SERVER_NAME, Launch, server_command
 from harness.agent.programs.program import TOOL_TIMEOUT_SECONDS, Report, find, succeeds, table
 from harness.agent.wire import Json, Usage, count
 from harness.config import Settings
@@ -38,9 +38,7 @@ class ClaudeCode:
                 "Claude Code is not logged in. Run `claude auth login`, or set ANTHROPIC_API_KEY.",
             )
 
-    def launch(
-        self, model: str, system: str, folder: Path, usd: float | None
-    ) -> tuple[list[str], dict[str, str]]:
+    def launch(self, model: str, system: str, prompt: str, folder: Path, usd: float | None) -> Launch:
         program, *arguments = server_command(folder)
         server = {
             "command": program,
@@ -69,7 +67,11 @@ class ClaudeCode:
             "effort": self._settings.reasoning_effort,
             "max-budget-usd": usd and f"{usd:.4f}",
         }
-        return command + [f"--{name}={value}" for name, value in options.items() if value], self._environment
+        return Launch(
+            command + [f"--{name}={value}" for name, value in options.items() if value],
+            self._environment,
+            prompt,
+        )
 
     def read(self, event: Json, report: Report) -> None:
         kind, inner = event.get("type"), table(event.get("event"))

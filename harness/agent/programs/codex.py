@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.agent.endpoint import DEFAULT_URL, api_key, base_url
-from harness.agent.programs.bridge import SERVER_NAME, server_command
+from harness.agent.programs.bridge import SERVER_NAME, Launch, server_command
 from harness.agent.programs.program import TOOL_TIMEOUT_SECONDS, Report, find, succeeds, table
 from harness.agent.wire import Json, Usage
 from harness.config import Settings
@@ -46,9 +46,7 @@ class Codex:
             )
         self._environment["CODEX_API_KEY"] = api_key()
 
-    def launch(
-        self, model: str, system: str, folder: Path, usd: float | None
-    ) -> tuple[list[str], dict[str, str]]:
+    def launch(self, model: str, system: str, prompt: str, folder: Path, usd: float | None) -> Launch:
         program, *arguments = server_command(folder)
         server = {
             "command": program,
@@ -60,7 +58,6 @@ class Codex:
             "omit_tools_from": ["deferred", "code_mode"],  # else a model must search for them, and poll
         }
         config: dict[str, Any] = {
-            "developer_instructions": system,
             "approval_policy": "never",
             "web_search": "disabled",
             "check_for_update_on_startup": False,
@@ -90,7 +87,8 @@ class Codex:
         ]
         for key, value in config.items():
             command += ["-c", f"{key}={json.dumps(value, ensure_ascii=False)}"]  # this JSON is also TOML
-        return [*command, *([f"--model={model}"] if model else []), "-"], self._environment
+        command += [f"--model={model}", "-"] if model else ["-"]
+        return Launch(command, self._environment, f"{system}\n\n{prompt}")
 
     def read(self, event: Json, report: Report) -> None:
         kind, item = event.get("type"), table(event.get("item"))

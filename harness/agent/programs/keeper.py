@@ -1,4 +1,4 @@
-"""Runs a command, and ends all that it started once it exits or our lifeline closes.
+"""Runs a command. Once it exits or our lifeline closes, ends all that it started and removes its folder.
 
 The lifeline is a pipe from the search, so it closes even when the search is killed outright.
 """
@@ -6,6 +6,7 @@ The lifeline is a pipe from the search, so it closes even when the search is kil
 import contextlib
 import ctypes
 import select
+import shutil
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ import psutil
 PR_SET_CHILD_SUBREAPER = 36
 
 
-def main(lifeline: int, command: list[str]) -> int:
+def main(lifeline: int, folder: str, command: list[str]) -> int:
     if sys.platform == "linux":  # so that a process that detaches itself stays our descendant
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     child = subprocess.Popen(command)
@@ -26,8 +27,9 @@ def main(lifeline: int, command: list[str]) -> int:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         psutil.wait_procs(descendants, timeout=0.5)
+    shutil.rmtree(folder, ignore_errors=True)
     return 1 if child.returncode is None else child.returncode
 
 
 if __name__ == "__main__":
-    sys.exit(main(int(sys.argv[1]), sys.argv[2:]))
+    sys.exit(main(int(sys.argv[1]), sys.argv[2], sys.argv[3:]))

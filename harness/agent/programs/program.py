@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from harness.agent.programs.bridge import Launch
 from harness.agent.wire import Json, Usage
 from harness.errors import UsageError
 
@@ -36,10 +37,8 @@ class Program(Protocol):
     def check(self) -> None:
         """Raises UsageError if it is missing or logged out."""
 
-    def launch(
-        self, model: str, system: str, folder: Path, usd: float | None
-    ) -> tuple[list[str], dict[str, str]]:
-        """The command that reads an assignment from stdin, and its environment."""
+    def launch(self, model: str, system: str, prompt: str, folder: Path, usd: float | None) -> Launch:
+        """How to start it on one assignment. `folder` is private, and takes any files that it needs."""
 
     def read(self, event: Json, report: Report) -> None:
         """Takes one line of its output."""
