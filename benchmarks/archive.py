@@ -4,6 +4,7 @@ python -m benchmarks.archive [--candidates N] [--keep DIR]
 """
 
 import argparse
+import resource
 import shutil
 import statistics
 import subprocess
@@ -16,7 +17,7 @@ from harness.archive import Archive
 from harness.events import Attempt
 from tests.support.synthetic import RANKING, Synthetic, synthetic
 
-ADDED = 500
+ADDED = 300
 READER = """
 import sys, time
 from pathlib import Path
@@ -28,9 +29,18 @@ print(f"{time.perf_counter() - wall:.2f} s ({time.process_time() - cpu:.2f} s of
 
 
 def timed(work):
-    start = time.perf_counter()
+    """Seconds by the clock, and of CPU in this process and the commands that it waited for."""
+    wall, cpu = time.perf_counter(), cpu_seconds()
     work()
-    return time.perf_counter() - start
+    return time.perf_counter() - wall, cpu_seconds() - cpu
+
+
+def cpu_seconds():
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def seconds(timing):
+    return "{:.3f} s ({:.3f} s of CPU)".format(*timing)
 
 
 def read_in_new_process(folder):
@@ -48,8 +58,8 @@ def measure(candidates, root):
     folder = root / "candidates"
     print(f"{candidates:,} candidates, {cuts[0]:,} events")
     with Archive(folder) as archive:
-        print(f"  import                 {timed(lambda: archive.merge(file)):.2f} s")
-        print(f"  open and rank          {min(read_in_new_process(folder) for _ in range(3))}")
+        print(f"  import                 {seconds(timed(lambda: archive.merge(file)))}")
+        print(f"  open and rank          {read_in_new_process(folder)}")
 
         def add(events):
             Synthetic(events, made.sources).store(archive)
@@ -57,13 +67,12 @@ def measure(candidates, root):
             archive.history().records(RANKING.name)
 
         batches = [made.events[start:end] for start, end in zip(cuts, [*cuts[1:], None], strict=True)]
-        ms = [1000 * timed(lambda events=events: add(events)) for events in batches]
-        print(
-            f"  add one and rank       {statistics.median(ms):.1f} ms median, {statistics.mean(ms):.1f} mean"
-        )
+        timings = [timed(lambda events=events: add(events)) for events in batches]
+        for average in (statistics.median, statistics.mean):
+            print(f"  add and rank, {average.__name__:8} {seconds(map(average, zip(*timings, strict=True)))}")
         print(f"  after {ADDED} more:")
-        seconds = timed(lambda: archive.export(root / "out.xz"))
-        print(f"  export                 {seconds:.2f} s, {(root / 'out.xz').stat().st_size / 1e6:.2f} MB")
+        timing = timed(lambda: archive.export(root / "out.xz"))
+        print(f"  export                 {seconds(timing)}, {(root / 'out.xz').stat().st_size / 1e6:.2f} MB")
         index = archive.path / ".git" / "harness" / "index"
         git, cache, total = megabytes(archive.path), megabytes(index), megabytes(folder)
         print(

@@ -21,8 +21,8 @@ from harness.archive.entries import FORMAT
 from harness.events import EVENT_KINDS, Event
 from harness.records import CaseTime, Environment, Pairing, Ranking, Verdict
 
-_PARTS: list[Any] = [CaseTime, Environment, Pairing, Ranking, Verdict]
-_CLASSES = {kind.__name__: kind for kind in (Event, *EVENT_KINDS.values(), *_PARTS)}
+_KINDS: list[Any] = [Event, *EVENT_KINDS.values(), CaseTime, Environment, Pairing, Ranking, Verdict]
+_CLASSES = {kind.__name__: kind for kind in _KINDS}
 
 
 class _Unpickler(pickle.Unpickler):

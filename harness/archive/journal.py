@@ -1,7 +1,10 @@
 """The events: a chain of commits whose messages hold them. Moving its ref is what stores a batch."""
 
+import gc
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from harness.archive.command import damaged
@@ -27,9 +30,27 @@ class Journal:
         self._head: str | None = None
         self._indexed: str | None = None
         self._unindexed: list[Batch] = []
+        self._mutex = threading.Lock()
+        self._is_held = False
         self.history = History()
 
     def refresh(self) -> None:
+        with self._mutex:
+            if not self._is_held:
+                self._catch_up()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """For a writer with the repository's lock. Nobody else can store then, so readers need not wait."""
+        with self._mutex:
+            self._catch_up()
+            self._is_held = True
+        try:
+            yield
+        finally:
+            self._is_held = False
+
+    def _catch_up(self) -> None:
         # The index is read before the ref, so that it cannot be ahead of it.
         segments = list(self._index.segments()) if self._head is None else []
         head = self._repository.ref(JOURNAL)
@@ -50,15 +71,17 @@ class Journal:
                     self.history.add_later(kind, partial(unpickle, data))
                 self._head = self._indexed = segment.end
             self._advance(batches)
+            if segments:
+                gc.freeze()  # events live as long as the process, and each pass over them would cost dearly
 
     def lines(self) -> Iterator[str]:
         """Every event as it was stored."""
-        if self._head:
-            for _, lines in self._commits(self._head, None):
+        if head := self._head:
+            for _, lines in self._commits(head, None):
                 yield from lines
 
     def append(self, entries: Sequence[Entry]) -> None:
-        """Needs the repository's lock, and a refresh under it."""
+        """Only while the journal is `held`."""
         head = self._head
         if head is None:
             self._repository.write(_FORMAT_TREE)

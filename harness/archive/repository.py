@@ -11,6 +11,7 @@ import secrets
 import shutil
 import struct
 import tempfile
+import threading
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,7 +32,7 @@ STALE_LOCK_SECONDS = 1.0
 
 
 class Repository:
-    """For one thread at a time. Methods that write need `locked`."""
+    """Any thread may read. Methods that write need `locked`, which is for one thread at a time."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,6 +40,7 @@ class Repository:
         self.own_dir = self.git_dir / "harness"
         self.drafts = self.own_dir / "drafts"
         self._git = Git(self.git_dir)
+        self._reading = threading.RLock()
         if not self.git_dir.exists():
             self._create()
         self._lock_descriptors: tuple[int, ...] = ()
@@ -81,7 +83,8 @@ class Repository:
                 write_durably(self.own_dir / "site", secrets.token_hex(8).encode(), self.drafts / "site")
 
     def close(self) -> None:
-        self._git.clear_cache()
+        with self._reading:
+            self._git.clear_cache()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -98,17 +101,18 @@ class Repository:
 
     def read(self, name: str) -> tuple[str, bytes]:
         """The hash and content of an object, by any name that git knows for it."""
-        for _ in range(2):  # the second try has a new `git cat-file`, in case the first has died
-            try:
-                sha, _, size, data = self._git.get_object_data(name)
-                if len(data) == size:
-                    return os.fsdecode(sha), data
-            except (OSError, ValueError):
-                pass
-            except BaseException:  # an answer that is half read would be taken for the next one
+        with self._reading:
+            for _ in range(2):  # the second try has a new `git cat-file`, in case the first has died
+                try:
+                    sha, _, size, data = self._git.get_object_data(name)
+                    if len(data) == size:
+                        return os.fsdecode(sha), data
+                except (OSError, ValueError):
+                    pass
+                except BaseException:  # an answer that is half read would be taken for the next one
+                    self.close()
+                    raise
                 self.close()
-                raise
-            self.close()
         raise damaged(self.path, f"git cannot read {name}")
 
     def commits(self, head: str, since: str | None) -> list[tuple[str, str, str, str]]:

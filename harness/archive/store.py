@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
 from typing import Self
@@ -35,7 +36,8 @@ class Archive:
     def __init__(self, candidates_dir: Path) -> None:
         self._folder = candidates_dir.absolute()
         self.path = self._folder / "archive"
-        self._mutex = threading.RLock()
+        self._write_mutex = threading.RLock()
+        self._waiting: dict[object, Sequence[Entry]] = {}
         self._next_packing = 0.0
         with reporting_faults(self._folder):
             self._repository = Repository(self.path)
@@ -50,12 +52,11 @@ class Archive:
         self.close()
 
     def close(self) -> None:
-        with self._mutex:
-            self._repository.close()
+        self._repository.close()
 
     def history(self) -> History:
         """Always the same object, brought up to date with what any process has stored."""
-        with self._mutex, reporting_faults(self._folder):
+        with reporting_faults(self._folder):
             self._journal.refresh()
             return self._journal.history
 
@@ -63,36 +64,38 @@ class Archive:
         """Returns the attempt as it was stored, with its site."""
         if attempt.source != source.id:
             raise ValueError(f"attempt {attempt.id} is of source {attempt.source}, not {source.id}")
+        entries = self._encode([attempt])
         with self._writing() as history:
-            if entries := self._new_entries([attempt]):
+            if not history.event(Event, attempt.id):
                 objects = tree_objects(source.files)
                 parents = [self._commit(parent) for parent in dict.fromkeys(attempt.parents)]
                 commit = attempt_commit(attempt, objects[-1].sha, parents)
                 self._repository.write([*objects, commit])
                 self._repository.set_ref(_attempt_ref(attempt), commit.sha)
-                if not history.rankings():
+                if not parents and self._repository.ref(MAIN) is None:
                     self._repository.set_ref(MAIN, commit.sha)
                 copies.write_copy(self._folder, source, self._repository.drafts)
-                self._journal.append(entries)
+                self._store_with_the_waiting(entries)
             return self._attempt(attempt.id)
 
     def append(self, *events: Event) -> None:
         """Stores all of the events or none. One that is stored already is passed over."""
         if any(isinstance(event, Attempt) for event in events):
             raise ValueError("an attempt is stored with its source, by add_attempt")
-        with self._writing():
-            if entries := self._new_entries(events):
-                self._tag_promotions([entry.event for entry in entries])
-                self._journal.append(entries)
+        ticket = object()
+        self._waiting[ticket] = self._encode(events)
+        with self._write_mutex:
+            if (entries := self._waiting.pop(ticket, None)) is not None:  # else another thread stored them
+                with self._writing():
+                    self._store_with_the_waiting(entries)
 
     def source(self, id: str) -> Source:
-        with self._mutex:
-            attempts = self._journal.history.attempts(id) or self.history().attempts(id)
-            if not attempts:
-                raise UsageError(
-                    "unknown_id", f"No candidate has the id {id!r}. `harness leaderboard --all` lists them."
-                )
-            source = Source(dict(self._files(f"{_attempt_ref(attempts[0])}^{{tree}}")))
+        attempts = self._journal.history.attempts(id) or self.history().attempts(id)
+        if not attempts:
+            raise UsageError(
+                "unknown_id", f"No candidate has the id {id!r}. `harness leaderboard --all` lists them."
+            )
+        source = Source(dict(self._files(f"{_attempt_ref(attempts[0])}^{{tree}}")))
         if source.id != id:
             raise damaged(self.path, f"the files of {id} have changed")
         return source
@@ -104,12 +107,13 @@ class Archive:
 
     def export(self, file: Path) -> int:
         """Writes everything to one file, and returns the number of candidates."""
-        with self._mutex:
-            history = self.history()
-            attempts, events = history.events(Attempt), list(self._journal.lines())
+        history = self.history()
+        rows = [(*itemgetter("kind", "time", "id")(json.loads(line)), line) for line in self._journal.lines()]
         # In order of kind and time, the lines compress better, and equal archives give equal files.
-        events.sort(key=lambda line: itemgetter("kind", "time", "id")(json.loads(line)))
-        exporting.write(file, exporting.source_lines(history, attempts, self.source), events)
+        rows.sort()
+        attempts = [self._attempt(id) for kind, _, id, _ in rows if kind == Attempt.kind]
+        sources = exporting.source_lines(history, attempts, self.source)
+        exporting.write(file, sources, (line for *_, line in rows))
         return len({attempt.source for attempt in attempts})
 
     def merge(self, file: Path) -> int:
@@ -132,11 +136,29 @@ class Archive:
 
     @contextmanager
     def _writing(self) -> Iterator[History]:
-        with self._mutex, reporting_faults(self._folder), self._repository.locked():
-            yield self.history()
+        with (
+            self._write_mutex,
+            reporting_faults(self._folder),
+            self._repository.locked(),
+            self._journal.held(),
+        ):
+            yield self._journal.history
             with suppress(OSError):
                 if time.monotonic() >= self._next_packing and self._repository.needs_packing():
                     self._pack()
+
+    def _store_with_the_waiting(self, entries: Sequence[Entry]) -> None:
+        """Threads that append at once share one commit, and its waits for the disk."""
+        waiting = self._waiting.copy()
+        new: dict[str, Entry] = {}
+        for entry in chain(entries, *waiting.values()):
+            if not self._journal.history.event(Event, entry.event.id):
+                new.setdefault(entry.event.id, entry)
+        if new:
+            self._tag_promotions([entry.event for entry in new.values()])
+            self._journal.append(list(new.values()))
+        for ticket in waiting:
+            del self._waiting[ticket]
 
     def _pack(self, *, everything: bool = False) -> None:
         """Packing only saves space, so its failure is not the failure of the write before it."""
@@ -178,10 +200,9 @@ class Archive:
         for attempt in attempts:
             copies.write_copy(self._folder, incoming.source(attempt.source), self._repository.drafts)
 
-    def _new_entries(self, events: Sequence[Event]) -> list[Entry]:
-        new = {event.id: event for event in events if not self._journal.history.event(Event, event.id)}
+    def _encode(self, events: Sequence[Event]) -> list[Entry]:
         try:
-            return [encode(dataclasses.replace(event, site=self.site)) for event in new.values()]
+            return [encode(dataclasses.replace(event, site=self.site)) for event in events]
         except ValueError as error:
             raise HarnessError("bad_event", f"The archive cannot store this: {error}.") from None
 

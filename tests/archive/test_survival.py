@@ -5,6 +5,7 @@ import random
 import resource
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ import pytest
 from harness.archive import repository
 from harness.errors import HarnessError
 from harness.events import Attempt, Measurement, Steer
-from tests.support.archives import add, assert_sound, measured, views
+from tests.support.archives import add, assert_sound, git, measured, views
 from tests.support.synthetic import RANKING, synthetic
 
 WRITER = """
@@ -158,3 +159,29 @@ def test_a_failed_export_keeps_the_old_file(archive, tmp_path, monkeypatch):
     with pytest.raises(HarnessError, match="is full"):
         archive.export(file)
     assert [path.read_bytes() for path in file.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("disk_fills", [False, True])
+def test_a_slow_disk_holds_up_no_reader_and_waiting_writers_share_a_commit(archive, monkeypatch, disk_fills):
+    attempt = add(archive, "1")
+    syncing, go_on = threading.Event(), threading.Event()
+
+    def slow_fsync(descriptor):
+        syncing.set()
+        assert go_on.wait(60)
+        if disk_fills:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", slow_fsync)
+    with ThreadPoolExecutor(5) as pool:
+        appends = [pool.submit(archive.append, Steer(text="first"))]
+        assert syncing.wait(60)
+        appends += [pool.submit(archive.append, Steer(text="waits")) for _ in range(4)]
+        while len(archive._waiting) < 4:
+            time.sleep(0.01)
+        assert len(archive.history()) == 1
+        assert archive.source(attempt.source).id == attempt.source
+        go_on.set()
+    assert [bool(append.exception()) for append in appends] == [disk_fills] * 5
+    assert len(archive.history()) == (1 if disk_fills else 6)
+    assert git(archive.path, "rev-list", "--count", repository.JOURNAL) == ("1" if disk_fills else "3")
