@@ -17,7 +17,7 @@ SMALLEST_GAIN = 0.005  # below this, where a process's memory happens to lie mat
 
 _LEAST_SPREAD = 1e-4  # a clock's ticks can make rows agree exactly
 _PROMISING_GAIN = 0.015
-_PROMISING_LEVEL = 0.1
+_PROMISING_LEVEL = 0.04
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def is_settled(pairing: Pairing) -> bool:
     columns = _log_ratios(pairing)
     if not columns or _chance(columns[0]) > 0.95:
         return True
-    level = _PROMISING_LEVEL * (LOOKS[0] / rows) ** 3  # a true gain's evidence grows with the rows
+    level = _PROMISING_LEVEL * (LOOKS[0] / rows) ** 3.5  # a true gain's evidence grows with the rows
     least = [SMALLEST_GAIN] + [_PROMISING_GAIN] * (len(columns) - 1)
     return not any(
         statistics.fmean(column) < -gain and _chance(column) < level

@@ -1,10 +1,10 @@
 """The clocks in a worker. The candidate shares their process, so what they say is only a claim."""
 
+import os
 import resource
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import torch
 
@@ -15,7 +15,11 @@ _CYCLES_PER_SECOND = 2e9  # near enough: a hold need not be exact
 def waited_for_a_core(process: int | str) -> float:
     """Seconds for which a process's main thread was ready to run while others ran; 0 where unknown."""
     with suppress(OSError, IndexError, ValueError):
-        return int(Path(f"/proc/{process}/schedstat").read_bytes().split()[1]) / 1e9
+        descriptor = os.open(f"/proc/{process}/schedstat", os.O_RDONLY)  # a Path costs more than the read
+        try:
+            return int(os.read(descriptor, 100).split()[1]) / 1e9
+        finally:
+            os.close(descriptor)
     return 0.0
 
 

@@ -35,9 +35,15 @@ class Method:
 
 
 METHODS: dict[DeviceType, Method] = {
-    "cuda": Method("cuda-events-1", 256 << 20, 50, 0.1, 0.012, 0.01, 0.6, 1.3, 20e-6),
-    "cpu": Method("cpu-time-1", 256 << 10, 12, 0.001, 0.002, 0.02, 0.04, 1.5, 250e-6),
-}
+    "cuda": Method(
+        "cuda-events-1", pass_bytes=256 << 20, max_calls=50, pass_seconds=0.1, least_seconds=0.012,
+        target_error=0.01, case_seconds=0.6, alone_factor=1.3, alone_slack=20e-6,
+    ),
+    "cpu": Method(
+        "cpu-time-1", pass_bytes=256 << 10, max_calls=12, pass_seconds=0.001, least_seconds=0.002,
+        target_error=0.02, case_seconds=0.04, alone_factor=1.5, alone_slack=250e-6,
+    ),
+}  # fmt: skip
 
 
 class Stopwatch:
