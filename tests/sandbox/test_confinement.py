@@ -153,7 +153,7 @@ def test_the_python_environment_may_lie_among_secrets(tmp_path, offered, machine
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / place], check=True)
     (next((tmp_path / place).glob("lib/*/site-packages")) / "installed.py").touch()
     names = (".ssh/id", ".local/share/token", "project/.env", "project/candidates/a", f"{place}/pip.conf")
-    secrets = [tmp_path / name for name in names]
+    secrets = [tmp_path / name for name in (*names, "libsecret.so", "project/libsecret.so")]
     for secret in secrets:
         secret.parent.mkdir(parents=True, exist_ok=True)
         secret.write_text("planted")

@@ -24,6 +24,8 @@ def main() -> None:
         os.chdir(folder)
         sys.path[:] = [folder, *filter(None, sys.path)]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+        # As activating its environment would: torch's builds look for ninja there.
+        os.environ["PATH"] = os.path.dirname(sys.executable) + ":" + os.environ.get("PATH", os.defpath)  # noqa: PTH120
         from harness.evaluate.backends.server import serve
 
         serve()

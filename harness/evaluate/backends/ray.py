@@ -69,8 +69,8 @@ class RayFleet:
         }
 
     def close(self) -> None:
-        self._closed.set()
         self._ray.shutdown()
+        self._closed.set()
 
     def _join(self) -> None:
         # Ray ties the processes that it starts to the thread that starts them, so that thread has to stay.

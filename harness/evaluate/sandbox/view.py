@@ -83,15 +83,19 @@ def _runtime() -> tuple[Path, ...]:
         prefixes.add(str(Path(program).resolve().parent.parent))
     paths += [Path(prefix, part) for prefix in prefixes for part in _PREFIX_PARTS]
     paths += map(Path, filter(None, map(shutil.which, ("ninja", os.environ.get("TRITON_PTXAS_PATH", "")))))
+    # Search paths can name anything, such as somebody's checkout, so only what holds libraries counts.
     for name in ("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"):
-        paths += [Path(folder) for folder in os.environ.get(name, "").split(":") if folder.startswith("/")]
-    # Folders of installed packages only: other entries of sys.path are somebody's checkout.
-    entries = [Path(entry) for entry in sys.path if os.access(entry, os.R_OK)]
-    paths += [entry for entry in entries if any(entry.glob("*.dist-info"))]
+        paths += _holding("lib*.so*", os.environ.get(name, "").split(":"))
+    paths += _holding("*.dist-info", sys.path)
     for package in ("torch", "triton", "numpy"):
         if (spec := find_spec(package)) and spec.origin:
             paths.append(Path(spec.origin).parent)
     return tuple(dict.fromkeys(paths))
+
+
+def _holding(pattern: str, folders: Iterable[str]) -> list[Path]:
+    usable = (Path(folder) for folder in folders if folder.startswith("/") and os.access(folder, os.R_OK))
+    return [folder for folder in usable if any(folder.glob(pattern))]
 
 
 def _follow(path: Path, links: dict[Path, Path], depth: int = 0) -> Path:
