@@ -71,7 +71,7 @@ def compare_with_itself(backend, source, names, count, workers):
         station = stack.enter_context(backend._pool.station())
 
         def launch():
-            return backend._launch(source, stack.enter_context(backend._bench(source)), station)
+            return backend._launch(source, stack.enter_context(backend._bench(Job(source))), station)
 
         court = Court(backend._problem, torch.device(station.device), backend._pool.requests())
         court.open(launch())

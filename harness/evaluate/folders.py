@@ -107,9 +107,6 @@ class Folders:
             ):
                 self._drop(next(iter(self._caches)))
 
-    def has_cache(self, source: Source) -> bool:
-        return source.id in self._caches
-
     def close(self) -> None:
         remove(self.root)
         os.close(self._claim)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,50 +67,26 @@ class LocalBackend:
             verdict = Verdict(fault.status, fault.message, "static")
         except (MachineFault, OSError) as fault:
             verdict = self._after(fault, job.source)
-        if (rig := self._rig) is None:
-            return verdict
-        environment = self._environment(held.station) if held.station else rig.environment
-        return replace(
-            verdict, checks_version=rig.checks_version, device_seconds=held.seconds, environment=environment
-        )
+        return self._stamped(replace(verdict, device_seconds=held.seconds), held)
 
     def compare(self, challenger: Source, incumbent: Source, cases: tuple[str, ...] = ()) -> Pairing:
         held = _Holding()
         try:
             self._open()
-            _require_known(cases, self._problem.benchmarks(self._pool.device_type), "timed case")
-            with (
-                self._bench(challenger) as ours,
-                self._bench(incumbent) as theirs,
-                self._hold(held) as station,
-            ):
-                first, second = (
-                    self._launch(challenger, ours, station),
-                    self._launch(incumbent, theirs, station),
-                )
-                request = {"challenger": to_json(first), "incumbent": to_json(second), "cases": cases}
-                reply = _ask(station, {"op": "compare", **request}, first, 2 * LOOKS[-1])
-            pairing = from_json(Pairing, reply["pairing"])
-            if pairing.failure:
-                self._require_room()
+            pairing = self._compare(challenger, incumbent, cases, held)
         except CandidateFault as fault:
-            pairing = Pairing(
-                failure=Verdict(fault.status, fault.message, "static"), failed_source=fault.source
-            )
+            failure = Verdict(fault.status, fault.message, "static")
+            pairing = Pairing(failure=failure, failed_source=fault.source)
         except (MachineFault, OSError) as fault:
             pairing = Pairing(failure=self._after(fault))
-        if pairing.failure and self._rig:
-            environment = self._environment(held.station) if held.station else self._rig.environment
-            failure = replace(
-                pairing.failure, checks_version=self._rig.checks_version, environment=environment
-            )
-            pairing = replace(pairing, failure=failure)
-        return replace(pairing, device_seconds=held.seconds)
+        stamped = pairing.failure and self._stamped(pairing.failure, held)
+        return replace(pairing, failure=stamped, device_seconds=held.seconds)
 
     def run_script(self, source: Source, script: str) -> str:
         try:
             self._open()
-            with self._bench(source) as bench, self._pool.station() as station:
+            support = self._problem.support_files()
+            with self._folders.bench(source, support, source.id) as bench, self._pool.station() as station:
                 launch = self._launch(source, bench, station)
                 launch = replace(launch, imports_triton=launch.imports_triton or "triton" in script)
                 with closing(WorkerHandle(self._pool.requests(), launch)) as worker:
@@ -130,11 +106,10 @@ class LocalBackend:
         try:
             self._open()
             _require_known([case], self._problem.benchmarks(self._pool.device_type), "timed case")
-            with self._bench(source) as bench, self._pool.station() as station:
+            with self._bench(Job(source, (case,))) as bench, self._pool.station() as station:
                 launch = self._launch(source, bench, station)
-                return str(
-                    _ask(station, {"op": "profile", "launch": to_json(launch), "case": case}, launch)["text"]
-                )
+                reply = _ask(station, {"op": "profile", "launch": to_json(launch), "case": case}, launch)
+            return str(reply["text"])
         except CandidateFault as fault:
             return fault.message
         except (MachineFault, OSError) as fault:
@@ -176,13 +151,8 @@ class LocalBackend:
             for key in ("failure_dir", "replay")
             if (path := getattr(job, key))
         }
-        caches = () if job.verify else (job.source.id, job.parent)
-        start = time.monotonic()
-        imported = self._check(job.source)
-        with self._folders.bench(job.source, problem.support_files(), *caches) as bench:
-            seconds = {"static": time.monotonic() - start}
-            if self._prebuilder and (job.verify or not self._folders.has_cache(job.source)):
-                seconds |= self._prebuilder.run(job, bench, "triton" in imported)
+        seconds: dict[str, float] = {}
+        with self._bench(job, seconds) as bench:
             with self._hold(held) as station:
                 launch = self._launch(job.source, bench, station)
                 request = {"op": "evaluate", "job": to_json(job) | paths, "launch": to_json(launch)}
@@ -193,6 +163,24 @@ class LocalBackend:
                 self._folders.keep_cache(job.source, bench)
         return replace(verdict, stage_seconds={**seconds, **verdict.stage_seconds})
 
+    def _compare(
+        self, challenger: Source, incumbent: Source, cases: tuple[str, ...], held: "_Holding"
+    ) -> Pairing:
+        _require_known(cases, self._problem.benchmarks(self._pool.device_type), "timed case")
+        with self._bench(Job(challenger, cases)) as ours, self._bench(Job(incumbent, cases)) as theirs:
+            with self._hold(held) as station:
+                first = self._launch(challenger, ours, station)
+                second = self._launch(incumbent, theirs, station)
+                request = {"challenger": to_json(first), "incumbent": to_json(second), "cases": cases}
+                reply = _ask(station, {"op": "compare", **request}, first, 2 * LOOKS[-1])
+            pairing = from_json(Pairing, reply["pairing"])
+            if pairing.failure:
+                self._require_room()
+            else:
+                self._folders.keep_cache(challenger, ours)
+                self._folders.keep_cache(incumbent, theirs)
+        return pairing
+
     def _check(self, source: Source) -> frozenset[str]:
         try:
             return static.check(source, self._options.rules)
@@ -200,8 +188,19 @@ class LocalBackend:
             fault.source = source.id
             raise
 
-    def _bench(self, source: Source) -> AbstractContextManager[Bench]:
-        return self._folders.bench(source, self._problem.support_files(), source.id)
+    @contextmanager
+    def _bench(self, job: Job, seconds: dict[str, float] | None = None) -> Iterator[Bench]:
+        """The stages that need no device. Their times go into `seconds`."""
+        start = time.monotonic()
+        imported = self._check(job.source)
+        caches = () if job.verify else (job.source.id, job.parent)
+        with self._folders.bench(job.source, self._problem.support_files(), *caches) as bench:
+            taken = {"static": time.monotonic() - start}
+            if self._prebuilder:
+                taken |= self._prebuilder.run(job, bench, "triton" in imported)
+            if seconds is not None:
+                seconds |= taken
+            yield bench
 
     def _launch(self, source: Source, bench: Bench, station: Station | None) -> Launch:
         return self._pool.launch(bench, station, source.id, "triton" in self._check(source))
@@ -214,6 +213,12 @@ class LocalBackend:
                 yield held.station
             finally:
                 held.seconds += time.monotonic() - start
+
+    def _stamped(self, verdict: Verdict, held: "_Holding") -> Verdict:
+        if self._rig is None:
+            return verdict
+        environment = self._environment(held.station) if held.station else self._rig.environment
+        return replace(verdict, checks_version=self._rig.checks_version, environment=environment)
 
     def _environment(self, station: Station) -> Environment:
         return replace(from_json(Rig, station.opening["rig"]).environment, confinement=self._layers)

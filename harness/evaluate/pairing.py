@@ -43,7 +43,14 @@ def compare(court: Court, challenger: Launch, incumbent: Launch, cases: Sequence
 
 def _row(court: Court, trials: Sequence[Trial], cases: Sequence[Case]) -> list[tuple[float, ...]]:
     court.card.require_quiet()
-    columns = [time_in_turns(warm_up(court, trials, case)) for case in cases]
+    columns = []
+    for case in cases:
+        watches = warm_up(court, trials, case)
+        column = []
+        for watch, us in zip(watches, time_in_turns(watches), strict=True):
+            with _awake(watch):
+                column.append(watch.earned_us(us))
+        columns.append(column)
     court.card.require_quiet()
     return list(zip(*columns, strict=True))
 

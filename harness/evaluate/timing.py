@@ -92,8 +92,7 @@ class Stopwatch:
             self.take()
         times = _usual(self.audited_us())
         us = statistics.fmean(times) if self._card.on_gpu else statistics.median(times)
-        if self.calls > 1:
-            us = self._earned_alone(us / 1e6, alone) * 1e6
+        us = self.earned_us(us, alone)
         if self.trial.keeps_input and not self.trial.session.still_holds(first):
             self.trial.session.fail(
                 "wrong", f"{self._case.name}: A later call overwrote an earlier output. Return new tensors."
@@ -114,6 +113,25 @@ class Stopwatch:
             if retry < _RETRIES:
                 self.take()
         return self._overrule(overhead)
+
+    def earned_us(self, us: float, alone: float = math.inf) -> float:
+        """A kernel that reads ahead in a pass, or overlaps its calls, is slower when it cannot."""
+        if self.calls == 1:
+            return us
+        seconds = us / 1e6
+        limit = self.method.alone_factor * seconds + self.method.alone_slack
+        for _ in range(_RETRIES):
+            if alone > limit:
+                alone = min(alone, self._alone(alone if alone < math.inf else seconds))
+        if alone <= limit:
+            return us
+        if self._card.on_gpu:  # a busy CPU's cold caches could do this to an honest kernel
+            self._card.require_quiet()
+            self._reject(
+                f"A call takes {alone * 1e6:.4g} µs alone and {seconds * 1e6:.4g} µs in a row of "
+                f"{self.calls}. Each call must do its own work, and only that."
+            )
+        return alone * 1e6
 
     def _affordable(self, most: int, lone: Result) -> int:
         by_kernel = self.method.pass_seconds / max(lone.reading.claim, 1e-9)
@@ -147,22 +165,6 @@ class Stopwatch:
     def _alone(self, expected: float) -> float:
         """One call whose output is collected before the next input exists, with the host's part hidden."""
         return self.trial.run(self._case, hold=min(2 * expected, 0.1) + 5e-4).reading.claim
-
-    def _earned_alone(self, seconds: float, alone: float) -> float:
-        """A kernel that reads ahead in a pass, or overlaps its calls, is slower when it cannot."""
-        limit = self.method.alone_factor * seconds + self.method.alone_slack
-        for _ in range(_RETRIES):
-            if alone > limit:
-                alone = min(alone, self._alone(alone if alone < math.inf else seconds))
-        if alone <= limit:
-            return seconds
-        if self._card.on_gpu:  # a busy CPU's cold caches could do this to an honest kernel
-            self._card.require_quiet()
-            self._reject(
-                f"A call takes {alone * 1e6:.4g} µs alone and {seconds * 1e6:.4g} µs in a row of "
-                f"{self.calls}. Each call must do its own work, and only that."
-            )
-        return alone
 
     def _reject(self, message: str) -> None:
         self.trial.session.fail("rejected", f"{self._case.name}: {message}")

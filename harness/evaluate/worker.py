@@ -68,7 +68,8 @@ class Worker:
         if layout:
             self._layout = Layout(**layout)
             key = str(self._layout.outputs)
-            self._delivery = self._deliveries.pop(key, None) or Delivery(self._arena, self._layout.outputs)
+            known = self._deliveries.pop(key, None)
+            self._delivery = known or Delivery(self._arena, self._layout.outputs)
             self._deliveries = dict([*self._deliveries.items(), (key, self._delivery)][-2:])
             # A pass allocates while two earlier ones' outputs live, and should not wait for cudaMalloc.
             self._outputs = []

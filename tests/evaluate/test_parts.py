@@ -86,6 +86,11 @@ def temporary(tmp_path, monkeypatch):
     made.close()
 
 
+def has_cache(temporary, source):
+    with temporary.bench(source, {}, source.id) as bench:
+        return bench.cache.exists()
+
+
 def build(temporary, number, make=lambda cache: (cache / "kernel").write_text("built")):
     source = Source({"kernel.py": str(number)})
     with temporary.bench(source, {}) as bench:
@@ -98,12 +103,12 @@ def build(temporary, number, make=lambda cache: (cache / "kernel").write_text("b
 def test_caches_are_bounded_and_the_oldest_goes_first(temporary, monkeypatch):
     monkeypatch.setattr(folders, "MAX_CACHES", 3)
     sources = [build(temporary, number) for number in range(5)]
-    assert [temporary.has_cache(source) for source in sources] == [False, False, True, True, True]
+    assert [has_cache(temporary, source) for source in sources] == [False, False, True, True, True]
     assert len(list((temporary.root / "caches").iterdir())) == 3
 
 
 def test_a_cache_with_a_link_is_not_kept(temporary, tmp_path):
-    assert not temporary.has_cache(build(temporary, 0, lambda cache: (cache / "link").symlink_to(tmp_path)))
+    assert not has_cache(temporary, build(temporary, 0, lambda cache: (cache / "link").symlink_to(tmp_path)))
 
 
 def test_tritons_index_follows_a_cache_to_another_bench(temporary):
