@@ -1,6 +1,6 @@
 """A simulation: the tuner's search against optuna's samplers, on made-up kernels with known optima.
 
-    uv run python benchmarks/tuner.py [--runs 30] [--first-seed 1000] [--gp]
+    uv run python benchmarks/tuner.py [--runs 10] [--first-seed 1000] [--gp]
 
 Every method gets the same starting point, noise and number of trials. Optuna is told the geometric mean.
 The table gives the true time of what each method would pick, as its excess over the best possible.
@@ -100,7 +100,7 @@ def with_optuna(sampler, land: Landscape, seed: int):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--gp", action="store_true", help="add optuna's GPSampler, which needs scipy")
     arguments = parser.parse_args()
