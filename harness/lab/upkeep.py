@@ -11,6 +11,7 @@ from harness.standings import shape_winners
 LEADERS_TO_REMEASURE = 3
 IDEAS_TO_REMEASURE = 10
 MAX_INCONCLUSIVE = 3
+CLEAR_SPEEDUP = 2.0
 
 Report = Callable[[Record], None]
 
@@ -61,10 +62,18 @@ def prepare(lab: Lab, seeds: Sequence[Proposal], report: Report) -> None:
             lab.say(f"Finishing {record.id[:8]}, which has no verdict yet.")
             lab.measure(lab.archive.source(record.id))
             report(lab.stored_record(record.id))
+    _seat_reference_if_close(lab)
     # Fastest first, so that no time goes into verifying a seed that the next one beats.
     _contend(lab, [*_worth_measuring(lab, LEADERS_TO_REMEASURE), *(seed.source.id for seed in seeds)])
     for seed in seeds:
         report(lab.stored_record(seed.source.id))
+
+
+def _seat_reference_if_close(lab: Lab) -> None:
+    """The first leader meets nobody, so a seed must not pass the reference on a timing that may be noise."""
+    speedups = [record.speedup or 0.0 for record in lab.records()]
+    if lab.leader() is None and max(speedups, default=0.0) < CLEAR_SPEEDUP:
+        lab.contend(lab.problem.reference())
 
 
 def refresh(lab: Lab, report: Report = lambda record: None) -> None:

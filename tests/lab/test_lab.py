@@ -4,7 +4,7 @@ from harness.errors import HarnessError, UsageError
 from harness.lab import Proposal
 from harness.lab.instrument import TRIES
 from harness.lab.upkeep import default_seeds, prepare
-from tests.support.simulated_lab import CASES, add, kernel, simulated_lab
+from tests.support.simulated_lab import CASES, REFERENCE_US, add, kernel, simulated_lab
 
 
 def test_score_and_speedup(lab):
@@ -102,6 +102,13 @@ def test_a_search_finishes_what_a_killed_one_left(lab):
     lab.store(Proposal(kernel(5, 5), "model"))
     prepare(lab, default_seeds(lab), lambda record: None)
     assert lab.leader().id == kernel(5, 5).id
+
+
+def test_a_seed_does_not_pass_the_reference_by_luck(lab):
+    reference = lab.problem.reference()
+    seeds = [Proposal(source, "seed") for source in (kernel(*REFERENCE_US, lucky=0.8), reference)]
+    prepare(lab, seeds, lambda record: None)
+    assert lab.leader().id == reference.id
 
 
 @pytest.mark.parametrize("change", [{"torch_version": "2"}, {"checks_version": 2}])
