@@ -8,10 +8,9 @@ from harness.search.ledger import Family, Ledger, idea_of
 from harness.search.trail import noise
 
 SMALLEST, LARGEST = 3, 5  # ideas in the beam; pins may add to it
-OPTIMISM = 0.5  # how much a pace is raised that rests on one turn
-RACE = 0.5
+OPTIMISM = 1.0  # a pace that rests on one turn counts double, on four turns half as much again
 HORIZON = 12  # turns over which an idea's pace is projected
-NEUTRAL = 0.05  # an idea this close to the leader neither won nor lost
+NEUTRAL = 0.05  # as all gaps, the log of a ratio of times
 WIN_MARGIN = 0.03
 LEAST_EVIDENCE = 3  # measured turns
 HOPELESS = 0.001  # expected gain per turn
@@ -22,8 +21,8 @@ class Standing:
     family: Family
     best: Record | None  # the parent for further work
     gap: float  # the log of its score over that of the leading idea
-    gaps: tuple[float, ...]  # per case, to the fastest idea on that case
     wins: tuple[str, ...]  # cases on which it is the fastest, and clearly ahead of the leading idea
+    is_neutral: bool  # close to the leading idea overall, and far behind it on no case
     promise: float  # the gain per turn that it may bring to a composition of all ideas
 
     @property
@@ -57,9 +56,7 @@ def rank_ideas(ledger: Ledger) -> Beam:
     fastest = [
         min(case.us for case in cases) for cases in zip(*(b.cases for b in bests.values()), strict=True)
     ]
-    # The leading idea does not stand still while another catches up.
-    lead = RACE * HORIZON * sum(families[first].progress.pace) / len(fastest) if first is not None else 0.0
-    standings = [_stand(family, bests.get(name), top, fastest, lead) for name, family in families.items()]
+    standings = [_stand(family, bests.get(name), top, fastest) for name, family in families.items()]
     standings.sort(
         key=lambda s: (s.name != first, not s.family.pinned, not s.family.request, not s.on_trial, -s.promise)
     )
@@ -71,11 +68,9 @@ def _log_ratio(first: Record, second: Record) -> float:
     return math.log((first.score_us or 1.0) / (second.score_us or 1.0))
 
 
-def _stand(
-    family: Family, best: Record | None, top: Record | None, fastest: list[float], lead: float
-) -> Standing:
+def _stand(family: Family, best: Record | None, top: Record | None, fastest: list[float]) -> Standing:
     if best is None or top is None:
-        return Standing(family, None, 0.0, (), (), 0.0)
+        return Standing(family, None, 0.0, (), False, 0.0)
     gaps = tuple(math.log(case.us / us) for case, us in zip(best.cases, fastest, strict=True))
     wins = tuple(
         case.name
@@ -86,9 +81,10 @@ def _stand(
     hope = 1 + OPTIMISM / math.sqrt(family.progress.weight)
     paces = [pace * hope for pace in family.progress.pace]
     mean = sum(paces) / len(paces)
-    targets = [gap + lead if gap > 0 and best is not top else gap for gap in gaps]
-    promise = sum(_gain_beyond((pace + mean) / 2, gap) for pace, gap in zip(paces, targets, strict=True))
-    return Standing(family, best, _log_ratio(best, top), gaps, wins, promise / len(gaps))
+    promise = sum(_gain_beyond((pace + mean) / 2, gap) for pace, gap in zip(paces, gaps, strict=True))
+    gap = _log_ratio(best, top)
+    worst = max(math.log(case.us / other.us) for case, other in zip(best.cases, top.cases, strict=True))
+    return Standing(family, best, gap, wins, gap < NEUTRAL and worst < 3 * NEUTRAL, promise / len(gaps))
 
 
 def _gain_beyond(pace: float, gap: float) -> float:

@@ -7,15 +7,13 @@ from dataclasses import dataclass
 
 from harness.events import Move
 from harness.records import Record
-from harness.search.beam import NEUTRAL, Beam, Standing, behind, count, listed
+from harness.search.beam import Beam, Standing, behind, count, listed
 from harness.search.ledger import RECENT, REFERENCE, Ledger, idea_of
 from harness.search.trail import FAILED
 
 REPAIRS = 3  # of one failed seed
 DRY_TURNS = 2  # without a gain, before the leading idea is simplified or tried with a neutral one
 SIMPLIFY_EVERY = 20  # turns
-CLOSE = 0.5
-AIM_BASE = 0.008
 AIMED_CASES = 3
 
 
@@ -104,7 +102,7 @@ def combine(leading: Standing, other: Standing) -> Plan:
 def awaits_combining(ledger: Ledger, standing: Standing) -> bool:
     """It wins a case or is neutral, and its best kernel has not been tried with the leader."""
     best = standing.best
-    if best is None or not (standing.wins or (standing.gap < NEUTRAL and not standing.on_trial)):
+    if best is None or not (standing.wins or (standing.is_neutral and not standing.on_trial)):
         return False
     return not any(a.move == "combine" and best.id in a.parents[1:] for a in ledger.assignments[-RECENT:])
 
@@ -120,13 +118,9 @@ def aim(plan: Plan, floor_us: Mapping[str, float], dice: random.Random) -> tuple
     if len(cases) < 2:
         return tuple(case.name for case in cases), ""
     ratios = {case.name: case.us / floor for case in cases if (floor := floor_us.get(case.name, 0.0)) > 0}
-    urgency = {}
-    for index, case in enumerate(cases):
-        weight = math.log(min(max(ratios.get(case.name, 4.0), 1.02), 20.0))
-        if standing and standing.best:
-            weight *= max(standing.family.progress.payoff[index], 0.0) + AIM_BASE
-            weight *= math.exp(-CLOSE * standing.gaps[index])
-        urgency[case.name] = weight**2 / dice.expovariate(1.0)  # draws without replacement
+    # A weighted draw without replacement, so that no case is passed over for ever.
+    room = {case.name: math.log(min(max(ratios.get(case.name, 4.0), 1.02), 20.0)) for case in cases}
+    urgency = {name: weight**2 / dice.expovariate(1.0) for name, weight in room.items()}
     chosen = sorted(urgency, key=lambda name: -urgency[name])[: min(AIMED_CASES, len(cases) // 2)]
     told = (
         f"{name} ({ratios[name]:,.1f}× its hardware limit)" if name in ratios else name for name in chosen

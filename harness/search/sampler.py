@@ -25,11 +25,11 @@ from harness.search.ledger import COMPOSITION, RECENT, Ledger, open_ledger
 from harness.search.moves import Plan
 
 # What a turn is taken to be worth, as a gain in the log of the score, where no pace says so.
-NEW_IDEA_WORTH = 0.011
+NEW_IDEA_WORTH = 0.018
 TRIAL_WORTH = 0.035
-NEUTRAL_WORTH = 0.01  # of trying a neutral idea together with the leading one
+NEUTRAL_WORTH = 0.015  # of trying a neutral idea together with the leading one
 LEAST_WORTH = 0.001
-REDO = 2  # a new idea is worth less by this power of the polishing that it would have to repeat
+REDO = 3  # a new idea is worth less by this power of the polishing that it would have to repeat
 COMBINE_SHARE = 0.17  # of the gain that is there to take; low, since the other idea may go on rising
 SHARPNESS = 8  # a choice that is worth 9% more is drawn twice as often
 PINNED_SHARE = 0.25  # of all assignments

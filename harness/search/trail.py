@@ -14,7 +14,6 @@ EXTENSION = 2  # turns that it has left at least, after a large gain on a case
 LARGE_GAIN = 0.15
 FIRST_PACE = 0.015  # the gain per turn that is expected of an idea before any is seen
 MEMORY = 0.92  # the share of the evidence on its pace that survives one turn
-PAYOFF_MEMORY = 0.8
 EMPTY_TURN = 0.25  # what an assignment without an attempt costs: more likely an outage than the idea's fault
 
 AUTOMATIC = ("tuner", "composer", "advisor")
@@ -46,7 +45,6 @@ class Progress:
     first_us: float = 0.0  # the score that it started from
     weight: float = 0.0  # how many turns the pace rests on
     pace: tuple[float, ...] = ()  # per case, the recent gain per turn
-    payoff: tuple[float, ...] = ()  # the same, over the turns that aimed at that case
 
 
 class Trail:
@@ -119,21 +117,11 @@ class Trail:
                 now = replace(now, best=found)  # as fast and simpler is the better parent
         if not is_turn or move in ("combine", "simplify"):  # their gains would not come again
             return now
-        aimed = assignment.cases if assignment else ()
-        is_aimed = [not aimed or case.name in aimed for case in past.best.cases]
         # A failure is no evidence on the hypothesis, but an idea that keeps failing gains less per turn.
-        return _learn_pace(now, gains, is_aimed, share=1.0 if found else 0.5)
-
-
-def _learn_pace(progress: Progress, gains: list[float], is_aimed: list[bool], share: float) -> Progress:
-    weight = progress.weight * MEMORY**share + share
-    kept = PAYOFF_MEMORY**share
-    pace = (old + (gain - old) * share / weight for old, gain in zip(progress.pace, gains, strict=True))
-    payoff = (
-        kept * old + (1 - kept) * gain if aimed else old
-        for old, gain, aimed in zip(progress.payoff, gains, is_aimed, strict=True)
-    )
-    return replace(progress, weight=weight, pace=tuple(pace), payoff=tuple(payoff))
+        share = 1.0 if found else 0.5
+        weight = now.weight * MEMORY**share + share
+        pace = (old + (gain - old) * share / weight for old, gain in zip(now.pace, gains, strict=True))
+        return replace(now, weight=weight, pace=tuple(pace))
 
 
 def _order(item: Step | Attempt) -> tuple[float, str]:
@@ -142,7 +130,6 @@ def _order(item: Step | Attempt) -> tuple[float, str]:
 
 def _begin(progress: Progress, first: Record, time: float) -> Progress:
     """A candidate that works only on the last turn of the allowance still gets to move."""
-    count = len(first.cases)
     return replace(
         progress,
         best=first,
@@ -151,8 +138,7 @@ def _begin(progress: Progress, first: Record, time: float) -> Progress:
         dry=0,
         gained_at=time,
         allowance=max(progress.allowance, EXTENSION),
-        pace=(FIRST_PACE,) * count,
-        payoff=(2 * FIRST_PACE,) * count,
+        pace=(FIRST_PACE,) * len(first.cases),
     )
 
 
