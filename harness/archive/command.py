@@ -21,7 +21,8 @@ _ENVIRONMENT = (
     "GIT_DEFAULT_REF_FORMAT=files",
 )
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsync=all", "core.logAllRefUpdates=false", "pack.threads=2")
-_NO_SPACE = ("No space left", "Out of diskspace", "quota exceeded", "File too large")
+# The last is all that git says of a ref for which there is no room.
+_NO_SPACE = ("No space left", "Out of diskspace", "quota exceeded", "File too large", "couldn't write")
 
 
 class Git(git.Git):
