@@ -25,15 +25,18 @@ CONNECT_SECONDS = 10.0
 def post(endpoint: Endpoint, body: Json, seconds: float, stopping: threading.Event) -> Json:
     """The reply, without keys. Raises Fault, or RunOver once `stopping` is set."""
     # Only a task can be cancelled mid-read. That closes the socket, which tells the server to stop.
-    data = asyncio.run(_race(endpoint, body, seconds, stopping))
     try:
-        reply = redact(json.loads(data))
+        data = asyncio.run(_race(endpoint, body, seconds, stopping))
+    except (ImportError, OSError, ValueError, httpx2.InvalidURL, openai.OpenAIError) as error:
+        raise Fault("unreachable", f"check the proxy and certificate settings too: {error}") from None
+    try:
+        reply = redact(json.loads(data, parse_constant=lambda name: None))
     except (ValueError, RecursionError):
         reply = None
     if not isinstance(reply, dict):
         raise Fault("rubbish", f"the reply is not a JSON object: {data[:2000].decode(errors='replace')}")
-    if error := error_in(reply):
-        raise classify(200, error, {})
+    if failure := error_in(reply):
+        raise classify(200, failure, {})
     return reply
 
 

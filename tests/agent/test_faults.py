@@ -85,6 +85,12 @@ def test_a_server_that_never_answered_is_a_clear_error(workspace, desk):
     assert [booking.settled for booking in desk.bookings] == [(0.0, 0)] * client.TRIES_TO_CONNECT_AT_FIRST
 
 
+def test_a_broken_proxy_setting_is_a_clear_error(work, monkeypatch):
+    monkeypatch.setenv("all_proxy", "nonsense://127.0.0.1")
+    with pytest.raises(HarnessError, match="proxy"):
+        work([])
+
+
 def test_a_wrong_path_or_a_server_of_something_else_is_a_clear_error(work, workspace, desk):
     with pytest.raises(HarnessError, match="no usable reply"):
         work(lambda request: Step(body=b"<html>A web page</html>"))

@@ -232,3 +232,17 @@ def test_the_real_program_reports_its_usage_window(run_real):
     with pytest.raises(Unavailable) as raised:
         run_real(lambda request: spent, "CLAUDE_CODE_OAUTH_TOKEN")
     assert raised.value.planned and raised.value.seconds >= 900
+
+
+@pytest.mark.external
+def test_the_real_program_is_counted_when_it_is_stopped(real, run_real, desk):
+    def script(request):
+        if request.turn < 2:
+            return tool("read_file", path="kernel.py")
+        desk.stopping.set()
+        return Step(delay=600)
+
+    with pytest.raises(RunOver):
+        run_real(script)
+    usd, tokens = desk.bookings[0].settled
+    assert (0 < usd < 0.1 and tokens == 2200) if real == "claude" else tokens > 2200

@@ -53,3 +53,4 @@ def test_an_assignment_runs_to_its_end(url, api, workspace, desk, monkeypatch):
     first, second = (reply["usage"] for reply in replies)
     assert 1000 < first["input"] < second["input"] and 0 < first["output"] <= 24
     assert all(booking.settled[1] <= booking.tokens for booking in desk.bookings)
+    assert first["output"] < 24 or "cut off at the token limit" in transcript.read_text()

@@ -68,12 +68,10 @@ class ProgramAgent:
                 with tempfile.TemporaryDirectory(prefix="harness-agent-", dir=root) as folder:
                     launch = self._program.launch(self._model, system, prompt, Path(folder), meter.usd)
                     desk.say(f"{self._program.name} is working")
-                    with running(launch, tools, Path(folder)) as happenings:
-                        unfinished = visit.follow(happenings, desk)
+                    with running(launch, tools, Path(folder), visit.happenings):
+                        unfinished = visit.follow(desk)
             finally:
-                if visit.is_thinking and not report.error:
-                    meter.note_call(0, visit.thinking_seconds)
-                meter.settle()
+                visit.settle()
             self._answered |= visit.calls > 0 or bool(report.text)
             if report.error and not bench.finished:
                 unfinished = self._explain(report)
@@ -121,7 +119,8 @@ class _Visit:
         transcript: Transcript,
     ) -> None:
         self.calls = 0
-        self.is_thinking = True
+        self.happenings: queue.Queue[Happening] = queue.Queue()
+        self._is_thinking = True
         self._most_calls = settings.max_turns * CALLS_PER_TURN
         self._timeout = settings.model_timeout
         self._prompts = prompts
@@ -135,19 +134,19 @@ class _Visit:
         self._plain_output = ""
 
     @property
-    def thinking_seconds(self) -> float:
+    def _thinking_seconds(self) -> float:
         return time.monotonic() - self._last_result
 
-    def follow(self, happenings: queue.Queue[Happening], desk: Desk) -> str:
+    def follow(self, desk: Desk) -> str:
         """Empty when the program ended by itself, and otherwise why it is ended."""
         while True:
             if desk.stopping.is_set():
                 raise RunOver("stop")
-            if self.thinking_seconds > self._timeout:
+            if self._thinking_seconds > self._timeout:
                 self._report.error = f"It made no tool call for {self._timeout:g} s (model_timeout)."
                 return self._report.error
             try:
-                happening = happenings.get(timeout=0.1)
+                happening = self.happenings.get(timeout=0.1)
             except queue.Empty:
                 continue
             if isinstance(happening, Exit):
@@ -162,10 +161,21 @@ class _Visit:
             if not goes_on:
                 return "It used all of the assignment's calls or spending."
 
+    def settle(self) -> None:
+        """Its last words may hold its cost. An error among them is only that we interrupted it."""
+        error = self._report.error
+        while not self.happenings.empty():
+            if isinstance(line := self.happenings.get(), bytes):
+                self._read(line)
+        self._report.error = error
+        if self._is_thinking and not error:
+            self._meter.note_call(0, self._thinking_seconds)
+        self._meter.settle()
+
     def _serve(self, call: Call) -> bool:
         """False where the result is held back, since the model call that would follow is one too many."""
-        self._meter.note_call(len(json.dumps(call.arguments)), self.thinking_seconds)
-        self.is_thinking = False
+        self._meter.note_call(len(json.dumps(call.arguments)), self._thinking_seconds)
+        self._is_thinking = False
         self.calls += 1
         # It is asked to end, rather than killed, since only then does it report what it used.
         spent = self.calls > self._most_calls or not self._meter.affords(2)
@@ -178,7 +188,7 @@ class _Visit:
         self._meter.note_result(len(text))
         if self._refused_calls > CALLS_AFTER_THE_END or not self._meter.affords(1):
             return False
-        self._last_result, self.is_thinking = time.monotonic(), True
+        self._last_result, self._is_thinking = time.monotonic(), True
         call.result.set_result((text, done))
         return True
 

@@ -53,9 +53,10 @@ def server_command(folder: Path) -> list[str]:
 
 
 @contextlib.contextmanager
-def running(launch: Launch, tools: Sequence[Json], folder: Path) -> Iterator[queue.Queue[Happening]]:
+def running(
+    launch: Launch, tools: Sequence[Json], folder: Path, happenings: queue.Queue[Happening]
+) -> Iterator[None]:
     """Runs the command in an empty folder inside the private `folder`. No process outlives the block."""
-    happenings: queue.Queue[Happening] = queue.Queue()
     (folder / "work").mkdir()
     (folder / "prompt").write_text(launch.stdin, encoding="utf-8")
     with _Server(folder / "socket", tools, happenings) as server, (folder / "prompt").open("rb") as stdin:
@@ -72,12 +73,14 @@ def running(launch: Launch, tools: Sequence[Json], folder: Path) -> Iterator[que
                 start_new_session=True,  # Ctrl-C is the search's to handle
             )
             threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-            threading.Thread(target=_read_output, args=(keeper, happenings), daemon=True).start()
+            reader = threading.Thread(target=_read_output, args=(keeper, happenings), daemon=True)
+            reader.start()
             try:
-                yield happenings
+                yield
             finally:
                 holder.close()
                 keeper.wait()
+                reader.join(5)
                 server.closed.set()
                 server.shutdown()
 

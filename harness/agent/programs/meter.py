@@ -68,7 +68,7 @@ class Meter:
         calls = [report.total] if report.total else report.calls or self._estimates
         tokens = sum(usage.total for usage in calls)
         usd = report.usd if report.usd is not None else self._cost(calls)
-        self._reservation.settle(self.usd if usd is None else usd, tokens)
+        self._reservation.settle(usd, tokens)
 
     def _cost(self, calls: Iterable[Usage]) -> float | None:
         total = 0.0
