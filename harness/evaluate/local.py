@@ -85,10 +85,11 @@ class LocalBackend:
     def run_script(self, source: Source, script: str) -> str:
         try:
             self._open()
+            self._check(source)
             support = self._problem.support_files()
             with self._folders.bench(source, support, source.id) as bench, self._pool.station() as station:
                 launch = self._launch(source, bench, station)
-                launch = replace(launch, imports_triton=launch.imports_triton or "triton" in script)
+                launch = replace(launch, compilers=static.compilers(*source.files.values(), script))
                 with closing(WorkerHandle(self._pool.requests(), launch)) as worker:
                     ending = ""
                     try:
@@ -181,9 +182,9 @@ class LocalBackend:
                 self._folders.keep_cache(incumbent, theirs)
         return pairing
 
-    def _check(self, source: Source) -> frozenset[str]:
+    def _check(self, source: Source) -> None:
         try:
-            return static.check(source, self._options.rules)
+            static.check(source, self._options.rules)
         except CandidateFault as fault:
             fault.source = source.id
             raise
@@ -192,18 +193,18 @@ class LocalBackend:
     def _bench(self, job: Job, seconds: dict[str, float] | None = None) -> Iterator[Bench]:
         """The stages that need no device. Their times go into `seconds`."""
         start = time.monotonic()
-        imported = self._check(job.source)
+        self._check(job.source)
         caches = () if job.verify else (job.source.id, job.parent)
         with self._folders.bench(job.source, self._problem.support_files(), *caches) as bench:
             taken = {"static": time.monotonic() - start}
             if self._prebuilder:
-                taken |= self._prebuilder.run(job, bench, "triton" in imported)
+                taken |= self._prebuilder.run(job, bench)
             if seconds is not None:
                 seconds |= taken
             yield bench
 
     def _launch(self, source: Source, bench: Bench, station: Station | None) -> Launch:
-        return self._pool.launch(bench, station, source.id, "triton" in self._check(source))
+        return self._pool.launch(bench, station, source.id, static.compilers(*source.files.values()))
 
     @contextmanager
     def _hold(self, held: "_Holding") -> Iterator[Station]:

@@ -96,7 +96,9 @@ class Pool:
                 self._free.append(station)
                 self._turn.notify_all()
 
-    def launch(self, bench: Bench, station: Station | None, source: str = "", triton: bool = False) -> Launch:
+    def launch(
+        self, bench: Bench, station: Station | None, source: str = "", compilers: tuple[str, ...] = ()
+    ) -> Launch:
         """With no station, the worker has no GPU."""
         options, card = self._options, station.identity if station else ""
         policy = sandbox.Policy(
@@ -113,7 +115,7 @@ class Pool:
         if options.timeout and self.device_type == "cpu":  # little compiles there, so a long wait is a hang
             build = max(10, 2 * options.timeout)
         limits = (min(seconds, _NEVER) for seconds in (run, one_pass, options.build_timeout or build))
-        return Launch(source, str(bench.modules), policy, self.device_type, triton, *limits)
+        return Launch(source, str(bench.modules), policy, self.device_type, compilers, *limits)
 
     def close(self) -> None:
         with self._template_lock:

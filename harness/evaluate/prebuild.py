@@ -3,6 +3,7 @@
 import time
 from contextlib import closing, suppress
 
+from harness.evaluate import static
 from harness.evaluate.faults import CandidateFault
 from harness.evaluate.folders import Bench
 from harness.evaluate.forks import START_SECONDS
@@ -21,21 +22,20 @@ class Prebuilder:
         self._usual = [case.name for case in (*problem.tests("cuda"), *problem.benchmarks("cuda"))]
         pool.build_environment["TORCH_CUDA_ARCH_LIST"] = "{major}.{minor}".format(**self._card)
 
-    def run(self, job: Job, bench: Bench, imports_triton: bool) -> dict[str, float]:
+    def run(self, job: Job, bench: Bench) -> dict[str, float]:
         """Returns the seconds of this stage, if the source has anything that it can build."""
-        if not imports_triton and not any("cpp_extension" in text for text in job.source.files.values()):
+        if not (compilers := static.compilers(*job.source.files.values())):
             return {}
         start = time.monotonic()
         names = job.cases or (self._forms if job.verify else self._usual)
         inputs = list({str(self._forms[name]): self._forms[name] for name in names}.values())
-        launch = self._pool.launch(bench, None, job.source.id, imports_triton)
+        launch = self._pool.launch(bench, None, job.source.id, compilers)
         with (
             closing(WorkerHandle(self._pool.requests(), launch, self._card)) as worker,
             suppress(CandidateFault),
         ):
             worker.ask({"op": "load"}, building=True)
-            if imports_triton:
-                worker.ask({"op": "rehearse", "inputs": inputs}, building=True)
+            worker.ask({"op": "rehearse", "inputs": inputs}, building=True)
         for lock in bench.cache.glob("extensions/**/lock"):  # a killed build's would block the next for ever
             lock.unlink()
         return {"prebuild": time.monotonic() - start}

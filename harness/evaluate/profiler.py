@@ -28,7 +28,7 @@ COUNTERS = {
     "DRAM": "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
     "occupancy": "sm__warps_active.avg.pct_of_peak_sustained_active",
 }
-STALLS = {
+_STALL_REASONS = {
     "global memory": "long_scoreboard",
     "shared memory": "short_scoreboard",
     "barriers": "barrier",
@@ -38,7 +38,10 @@ STALLS = {
     "the memory queues": "mio_throttle",
     "instruction fetch": "no_instruction",
 }
-_STALL_METRIC = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
+STALLS = {
+    name: f"smsp__average_warps_issue_stalled_{reason}_per_issue_active.ratio"
+    for name, reason in _STALL_REASONS.items()
+}
 
 _UNDER_NSIGHT = """
 import sys, torch
@@ -138,10 +141,9 @@ def read_counters(data: Tree, modules: str) -> Message:
     if not tool:
         return {"why_not": "ncu is not installed"}
     torch.save(data, "input.pt")
-    stalls = {name: _STALL_METRIC.format(reason) for name, reason in STALLS.items()}
     command = [
         *(tool, "--clock-control", "none", "--profile-from-start", "off", "--kernel-id", ":::1"),
-        *("--csv", "--page", "raw", "--metrics", ",".join([*COUNTERS.values(), *stalls.values()])),
+        *("--csv", "--page", "raw", "--metrics", ",".join([*COUNTERS.values(), *STALLS.values()])),
         *(sys.executable, "-c", _UNDER_NSIGHT, modules),
     ]
     try:
@@ -150,12 +152,15 @@ def read_counters(data: Tree, modules: str) -> Message:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return {"why_not": f"ncu did not finish ({type(error).__name__})"}
-    lines = (done.stdout + done.stderr).splitlines()
+    return parse_counters((done.stdout + done.stderr).splitlines())
+
+
+def parse_counters(lines: list[str]) -> Message:
     kernels = []
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
         with suppress(KeyError, ValueError, TypeError):  # the row of units, too
             shares = {name: float(row[metric]) for name, metric in COUNTERS.items()}
-            waits = sorted(stalls, key=lambda name: -float(row[stalls[name]]))
+            waits = sorted(STALLS, key=lambda name: -float(row[STALLS[name]]))
             kernels.append({"name": row["Kernel Name"], "shares": shares, "waits": waits[:2]})
     if kernels:
         return {"kernels": kernels[:100]}

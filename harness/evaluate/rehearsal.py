@@ -1,7 +1,8 @@
 """Fills a candidate's build cache in a worker that has no GPU, so that compiling never holds one.
 
 Importing the candidate builds its extensions. Calling it on tensors without data makes Triton compile each
-kernel that it would launch. Whatever fails here is left for the real worker to build or to report.
+kernel that it would launch, and NVRTC the first one for each shape. Whatever fails here is left for the real
+worker to build or to report.
 """
 
 import importlib
@@ -18,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from harness.evaluate.layout import Node, Slot, build, unpickle
 from harness.problems.protocol import Tree
 
-MAX_THREADS = 8
+MAX_THREADS = 16
 
 _GPU = torch.device("cuda:0")
 _ANSWERS = {"is_cuda": True, "is_meta": False, "device": _GPU, "get_device": 0}
@@ -38,7 +39,8 @@ class _AsIfOnGpu(TorchFunctionMode):
 
 
 def pretend(card: dict[str, Any]) -> None:
-    """Answers the usual questions about the GPU. `card` holds its properties."""
+    """Gives way to timed work, and answers the usual questions about the GPU from `card`."""
+    os.nice(10)
     answers = {
         "is_available": True,
         "current_device": 0,
@@ -54,15 +56,22 @@ def pretend(card: dict[str, Any]) -> None:
         setattr(torch.cuda, name, lambda *arguments, _answer=answer, **options: _answer)
 
 
-def rehearse(kernel: Callable[[Tree], Tree], inputs: Sequence[Node]) -> None:
-    triton = importlib.import_module("triton")
-    compiled = _only_compile(triton)
-    with ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
+def rehearse(kernel: Callable[[Tree], Tree], inputs: Sequence[Node], with_triton: bool) -> None:
+    def call(node: Node) -> None:
+        data = build(node, _without_data, unpickle)
+        with suppress(Exception), _AsIfOnGpu():
+            kernel(data)
+
+    spare_cores = len(os.sched_getaffinity(0)) - 2  # a judge and its worker are timing meanwhile
+    with ThreadPoolExecutor(max(1, min(MAX_THREADS, spare_cores))) as pool:
+        if not with_triton:
+            pool.map(call, inputs)
+            return
+        triton = importlib.import_module("triton")
+        compiled = _only_compile(triton)
         with suppress(Exception), triton.AsyncCompileMode(pool):
             for node in inputs:
-                data = build(node, _without_data, unpickle)
-                with suppress(Exception), _AsIfOnGpu():
-                    kernel(data)
+                call(node)
         # Triton also builds small C modules that launch them.
         cuda = importlib.import_module("triton.backends.nvidia.driver")
         pool.submit(cuda.CudaUtils)

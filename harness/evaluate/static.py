@@ -1,6 +1,7 @@
 """What can be refused without running a candidate. No guard against cheats lives here."""
 
 import ast
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,27 +11,34 @@ from harness.sources import ENTRY_FILE, ENTRY_FUNCTION, Source
 
 POPCORN_MAX_BYTES = 1_000_000
 
+_COMPILERS = {
+    "triton": re.compile(r"\b(from|import)\b[\w ,.]{1,80}\btriton\b"),
+    "nvrtc": re.compile("nvrtc"),
+    "extension": re.compile("cpp_extension"),
+}
 _PARSING = threading.Lock()  # neither the warning filters nor Python 3.11's parser are safe across threads
 
 
-def check(source: Source, rules: str = "") -> frozenset[str]:
-    """Returns the top-level modules that the source imports, or raises CandidateFault."""
+def check(source: Source, rules: str = "") -> None:
+    """Raises CandidateFault."""
     if ENTRY_FILE not in source.files:
         raise CandidateFault("build_error", f"There is no {ENTRY_FILE}. It must define {ENTRY_FUNCTION}.")
     trees = {name: _parse(name, text) for name, text in source.files.items() if name.endswith(".py")}
-    imported = set()
     for name, tree in trees.items():
         for module, line in _imports(tree):
             if module == "harness":
                 raise CandidateFault(
                     "rejected", f"{name}:{line} imports harness. A kernel must run without it."
                 )
-            imported.add(module)
     if not _may_define(trees[ENTRY_FILE], ENTRY_FUNCTION):
         raise CandidateFault("build_error", f"{ENTRY_FILE} does not define {ENTRY_FUNCTION}(data).")
     if rules == "popcorn":
         _check_popcorn(source)
-    return frozenset(imported)
+
+
+def compilers(*texts: str) -> tuple[str, ...]:
+    """Which ones to get ready for these files. A wrong guess costs only time."""
+    return tuple(name for name, sign in _COMPILERS.items() if any(map(sign.search, texts)))
 
 
 def _parse(name: str, text: str) -> ast.Module:

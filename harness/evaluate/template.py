@@ -118,9 +118,11 @@ def _fork(order: Message, descriptors: list[int]) -> "sandbox.Child | _Trusted":
 
     if order["role"] == "judge":
         return _Trusted(lambda: judge.main(order, *descriptors), descriptors)
-    if order["launch"]["imports_triton"] and order["launch"]["device_type"] == "cuda":
+    if "triton" in order["launch"]["compilers"] and order["launch"]["device_type"] == "cuda":
         with suppress(ImportError, AttributeError):  # once here, instead of in every worker
             importlib.import_module("triton.runtime.cache").triton_key()  # a hash of Triton's own files
+    if order["rehearsal"]:  # tensors without data need it, and it takes a second
+        importlib.import_module("torch.fx.experimental.symbolic_shapes")
     link, output = descriptors
     policy = from_json(sandbox.Policy, order["launch"]["policy"])
     return sandbox.spawn(lambda: worker.main(order, link), policy, keep_fds=(link,), output_fd=output)

@@ -8,6 +8,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from harness.evaluate.arena import Arena, driver
 from harness.evaluate.clocks import CpuClock, GpuClock
 from harness.evaluate.delivery import Delivery
 from harness.evaluate.faults import CandidateFault
-from harness.evaluate.folders import PACKAGE
+from harness.evaluate.folders import PACKAGE, Bench
 from harness.evaluate.layout import Layout, Slot, build, unpickle
+from harness.evaluate.nvrtc_cache import NvrtcCache
 from harness.evaluate.wire import Channel, Message
 from harness.problems.protocol import Tree
 from harness.sources import ENTRY_FILE, ENTRY_FUNCTION
@@ -43,7 +45,10 @@ class Worker:
         self._kept: tuple[list[torch.Tensor], list[Any]] = [], []
 
     def load(self) -> Message:
-        if self._launch["imports_triton"] and self._launch["device_type"] == "cpu":
+        if "nvrtc" in self._launch["compilers"]:
+            with suppress(ImportError):
+                NvrtcCache(Bench(Path(self._launch["modules"]).parent), self._launch["source"]).install()
+        if "triton" in self._launch["compilers"] and self._launch["device_type"] == "cpu":
             self._watch_interpreter()
         try:
             module = importlib.import_module(f"{PACKAGE}.{Path(ENTRY_FILE).stem}")
@@ -138,7 +143,7 @@ class Worker:
         return profiler.read_counters(self._placed_inputs()[0], self._launch["modules"])
 
     def rehearse(self, inputs: list[Message]) -> Message:
-        rehearsal.rehearse(self._kernel, inputs)
+        rehearsal.rehearse(self._kernel, inputs, "triton" in self._launch["compilers"])
         return {}
 
     def describe(self, error: BaseException) -> CandidateFault:

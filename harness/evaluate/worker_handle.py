@@ -34,7 +34,7 @@ class Launch:
     modules: str  # the folder that holds the candidate's package
     policy: Policy
     device_type: str
-    imports_triton: bool
+    compilers: tuple[str, ...]  # that the source seems to use; see static.compilers
     run_seconds: float  # of all calls together
     pass_seconds: float  # of any one request
     build_seconds: float

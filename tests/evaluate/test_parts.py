@@ -50,7 +50,7 @@ def test_the_static_stage_refuses(files, rules, status, said):
     ["from .a import *", "from . import harness as custom_kernel", "custom_kernel = stream = 'harness'"],
 )
 def test_the_static_stage_does_not_search_for_words(text):
-    assert static.check(Source({"kernel.py": text})) == frozenset()
+    assert static.check(Source({"kernel.py": text})) is None
 
 
 def test_a_compiler_log_is_cut_to_its_first_errors():

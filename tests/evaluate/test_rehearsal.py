@@ -2,6 +2,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from harness.evaluate.folders import Bench
+from harness.evaluate.nvrtc_cache import NvrtcCache
+
 SCRIPT = """
 import torch, triton, triton.language as tl
 from harness.evaluate import layout, rehearsal
@@ -17,7 +22,7 @@ def kernel(data):
         fill[(1,)](torch.empty(128, device="cuda"))
 
 rehearsal.pretend({"name": "any", "major": 9, "minor": 0})
-rehearsal.rehearse(kernel, layout.plan([torch.empty(4, 4)], []).inputs)
+rehearsal.rehearse(kernel, layout.plan([torch.empty(4, 4)], []).inputs, with_triton=True)
 """
 
 
@@ -27,3 +32,31 @@ def test_every_variant_of_a_triton_kernel_is_compiled_without_a_gpu(tmp_path):
     environment.pop("TRITON_INTERPRET", None)
     subprocess.run([sys.executable, tmp_path / "script.py"], env=environment, check=True)
     assert len(list(tmp_path.glob("*/fill.cubin"))) == 2
+
+
+def test_nvrtc_builds_again_only_what_an_edit_touches(tmp_path, monkeypatch):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    for name in [name for name in vars(nvrtc) if name.startswith("nvrtc")]:
+        monkeypatch.setattr(nvrtc, name, getattr(nvrtc, name))  # puts them back afterwards
+    builds, real = [], nvrtc.nvrtcCompileProgram
+    nvrtc.nvrtcCompileProgram = lambda *arguments: builds.append(1) or real(*arguments)
+    NvrtcCache(Bench(tmp_path), "source").install()
+
+    def cubin(value=b"1", unrelated=b"", option=b"-DX"):
+        text = b'#include "used.h"\nextern "C" __global__ void k(int *out) { *out = VALUE; }'
+        headers = [b"#define VALUE " + value, unrelated]
+        _, program = nvrtc.nvrtcCreateProgram(text, b"k.cu", 2, headers, [b"used.h", b"other.h"])
+        if nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", option])[0]:
+            return None
+        binary = b" " * nvrtc.nvrtcGetCUBINSize(program)[1]
+        nvrtc.nvrtcGetCUBIN(program, binary)
+        nvrtc.nvrtcDestroyProgram(program)
+        return binary
+
+    first = cubin()
+    assert first.startswith(b"\x7fELF")
+    assert (cubin(), cubin(unrelated=b"// an edit"), len(builds)) == (first, first, 1)
+    assert cubin(value=b"2") != first
+    cubin(option=b"-DY")
+    assert len(builds) == 3
+    assert cubin(value=b"nothing") is cubin(value=b"nothing") is None
