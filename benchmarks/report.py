@@ -32,6 +32,13 @@ def screenshot(browser, file, target):
     sys.exit(f"The screenshot is larger than {MAX_SCREENSHOT_BYTES:,} bytes.")
 
 
+def renderer_cpu_seconds(page):
+    """Of the page's process since it started. On a busy machine it says more than the clock."""
+    session = page.context.browser.new_browser_cdp_session()
+    processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
+    return max(process["cpuTime"] for process in processes if process["type"] == "renderer")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace")
@@ -46,10 +53,13 @@ def main():
         start = time.perf_counter()
         subprocess.run(command + (["--ranking", options.ranking] if options.ranking else []), check=True)
         print(f"written in {time.perf_counter() - start:.1f} s, {file.stat().st_size / 1e6:.1f} MB")
-        for _ in range(5):
+        for _ in range(3):
             page, faults = open_report(browser, file)
             seconds = page.evaluate(AFTER_NEXT_FRAME) / 1000
-            print(f"loaded and painted in {seconds:.2f} s; errors and requests: {faults}")
+            cpu = renderer_cpu_seconds(page)
+            print(
+                f"loaded and painted in {seconds:.2f} s ({cpu:.2f} s of CPU); errors and requests: {faults}"
+            )
             page.close()
         if options.screenshot:
             screenshot(browser, file, options.screenshot)

@@ -52,6 +52,13 @@ def test_a_later_search_takes_no_credit_for_an_earlier_one():
     assert (story.start.id, story.gain, story.spent.usd) == ("b", 1, 0.5)
 
 
+def test_tuning_is_credited_against_its_seed_even_when_it_does_not_lead():
+    story = story_of(
+        candidate("a", 90, "seed"), candidate("b", 45, "tuner"), candidate("c", 9, verified=False)
+    )
+    assert [(record.id, gain) for record, gain in story.over_seeds] == [("b", pytest.approx(2))]
+
+
 def test_the_curve_leaves_out_what_was_lucky_unverified_or_wrong():
     lost = {"pairing": Pairing(), "gain": False, "ratio": 1.0, "p_value": 0.5}
     story = story_of(

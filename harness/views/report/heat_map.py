@@ -28,7 +28,7 @@ def heat_map(ranked: Sequence[Record], cases: Sequence[str], reference: Sequence
     passed = [record for record in ranked if record.score_us]
     shown = {record.id for record in unique(champions(ranked), passed)[:ROWS]}
     rows: list[tuple[Record | None, Sequence[CaseTime]]] = [(r, r.cases) for r in passed if r.id in shown]
-    if rows and reference:
+    if rows and reference and all(times != reference for _, times in rows):
         rows.append((None, reference))
     fastest = {name: us for name, (us, _) in case_winners(passed).items()}
 

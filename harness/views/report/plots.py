@@ -75,7 +75,8 @@ def progress_plot(
             position = axes.get_xaxis_transform()
             axes.text(before + 0.5, 1, label, transform=position, va="top", ha="right" if late else "left")
 
-    return _svg(draw, "wide", 840, 400) + _svg(draw, "narrow", NARROW, 290)
+    width, height = (840, 400) if breakthroughs else (1140, 300)  # their list stands beside the plot
+    return _svg(draw, "wide", width, height) + _svg(draw, "narrow", NARROW, 290)
 
 
 def _score_axis(axes: Axes, scores: Sequence[float]) -> None:
@@ -141,6 +142,8 @@ def lineage_plot(nodes: Mapping[str, Node], leader: Record | None, colours: Mapp
             shades = [colours.get(record.idea, GREY) for record in some]
             _linked(axes, some, place, c=shades, s=(22 if marker == "*" else size) ** 2, marker=marker)
         axes.margins(0.03, 0.08)
+        if generations < 5:
+            axes.set_xlim(-0.15, 4.15)
         axes.yaxis.set_visible(False)
         axes.set_xlabel("generation")
 

@@ -26,6 +26,7 @@ class Story:
     spent: Spending
     steps: Sequence[Step]
     is_promoted: bool
+    over_seeds: Sequence[tuple[Record, float]]  # each idea's best verified kernel, and its gain over its seed
 
     @property
     def gain(self) -> float | None:
@@ -53,7 +54,7 @@ def tell(history: History, ranking: str, records: Sequence[Record]) -> Story:
     start, role = _start(history, ranking, records, marks[0].time if marks else 0.0)
     promoted = [event.source for event in history.events(Promotion) if event.ranking.name == ranking]
     is_promoted = leader is not None and promoted[-1:] == [leader.id]
-    return Story(leader, start, role, marks, spending(history, run), steps, is_promoted)
+    return Story(leader, start, role, marks, spending(history, run), steps, is_promoted, _over_seeds(records))
 
 
 def _start(
@@ -67,6 +68,17 @@ def _start(
     if seeds := [record for record in passed if record.origin == "seed"]:
         return min(seeds, key=lambda record: record.score_us or 0.0), "the best seed"
     return passed[0] if passed else None, "the first kernel that passed"
+
+
+def _over_seeds(records: Sequence[Record]) -> list[tuple[Record, float]]:
+    seed_us = {record.idea: record.score_us for record in reversed(records) if record.origin == "seed"}
+    best: dict[str, tuple[Record, float]] = {}
+    for record in records:
+        if record.verified and record.score_us and record.origin not in ("seed", "composer"):
+            gain = (seed_us.get(record.idea) or 0) / record.score_us
+            if gain > best.get(record.idea, (None, 1.0))[1]:
+                best[record.idea] = record, gain
+    return sorted(best.values(), key=lambda pair: -pair[1])
 
 
 def _steps(history: History, ranking: str, records: Sequence[Record]) -> list[Step]:
