@@ -45,9 +45,8 @@ def main() -> None:
             medians = (f"{statistics.median(times[-SAMPLES:]):.1f}" for times in (assigning, listing))
             print(f"| {size:,} | {ideas():,} | {' | '.join(medians)} |", flush=True)
     fresh = History(history.arrivals(0))
-    print(
-        f"\nThe first choice in a new process: {milliseconds(lambda: Sampler(0).choose(fresh, RANKING, {})):.0f} ms"
-    )
+    first = milliseconds(lambda: Sampler(0).choose(fresh, RANKING, {}))
+    print(f"\nThe first choice in a new process: {first:.0f} ms")
 
 
 if __name__ == "__main__":
