@@ -96,6 +96,7 @@ def is_spent(standing: Standing, beam: Beam) -> bool:
     """It has had its chance, on real measurements, and nothing speaks for it any more."""
     return (
         standing is not beam.leading
+        and standing.best is not None
         and not (standing.family.pinned or standing.on_trial or standing.wins)
         and standing.family.progress.measured >= LEAST_EVIDENCE
         and standing.promise < HOPELESS

@@ -53,7 +53,7 @@ class Family:
             return not self.retirement
         if self.name in (REFERENCE, COMPOSITION) and not self.request:
             return False
-        started = self.request or self.progress.failure
+        started = self.request or self.progress.failure or self.progress.turns
         return bool(self.progress.best or (started and self.progress.allowance > 0))
 
 

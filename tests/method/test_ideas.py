@@ -112,3 +112,16 @@ def test_a_retirement_holds_for_its_architecture_and_problem(story):
     elsewhere.measure(source, 30)
     assert [idea.state for idea in story.ideas.values()] == ["active", "retired"]
     assert (elsewhere.ideas["fused"].state, elsewhere.ideas["fused"].best) == ("active", source)
+
+
+@pytest.mark.parametrize("status", ["partial", "inconclusive"])
+def test_an_idea_with_no_full_verdict_keeps_the_rest_of_its_allowance(story, status):
+    story.decide("graphs", "open")
+    story.carry_out(story.take(), status)
+    assert (story.ideas["graphs"].state, story.ideas["graphs"].allowance) == ("trial", ALLOWANCE - 1)
+    assert "graphs" in {assignment.idea for assignment in story.draws()}
+
+
+def test_absurd_imported_times_do_not_stop_the_search(story):
+    story.turns("fused", 1e300, 1e-300, 1e300)
+    assert next(iter(story.ideas)) == story.choose().assignment.idea == "blocked"
