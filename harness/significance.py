@@ -49,11 +49,10 @@ def is_settled(pairing: Pairing) -> bool:
     if not columns or _chance(columns[0]) > 0.95:
         return True
     level = _PROMISING_LEVEL * (LOOKS[0] / rows) ** 3.5  # a true gain's evidence grows with the rows
-    least = [SMALLEST_GAIN] + [_PROMISING_GAIN] * (len(columns) - 1)
-    return not any(
-        statistics.fmean(column) < -gain and _chance(column) < level
-        for column, gain in zip(columns, least, strict=True)
-    )
+    whole, *cases = columns
+    if statistics.fmean(whole) < -SMALLEST_GAIN and _chance(whole) < 4 * level:
+        return False
+    return not any(statistics.fmean(case) < -_PROMISING_GAIN and _chance(case) < level for case in cases)
 
 
 def _log_ratios(pairing: Pairing) -> list[Sequence[float]]:

@@ -9,6 +9,7 @@ from contextlib import suppress
 import torch
 
 FLUSH_BYTES = 256 << 20
+_COLD_MILLISECONDS = 0.04
 _CYCLES_PER_SECOND = 2e9  # near enough: a hold need not be exact
 
 
@@ -35,13 +36,14 @@ class CpuClock:
     def idle(self) -> None:
         pass
 
-    def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
+    def time(self, work: Callable[[], None], hold: float, collect: Callable[[], None]) -> float:
         waited, sleeps = waited_for_a_core("self"), self._usage(resource.RUSAGE_THREAD).ru_nvcsw
         wall, burnt = self._wall(), self._burnt()
         work()
         burnt, wall = self._burnt() - burnt, self._wall() - wall
         slept = self._usage(resource.RUSAGE_THREAD).ru_nvcsw > sleeps
-        then()
+        if hold:
+            collect()
         return max(burnt, wall - (waited_for_a_core("self") - waited)) if slept else burnt
 
 
@@ -52,7 +54,7 @@ class GpuClock:
         # Taken before the candidate is imported, from types that cannot be patched.
         event = torch._C._CudaEventBase
         self._record, self._elapsed = event.record, event.elapsed_time
-        self._start, self._end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(4)]
         self._stream = torch.cuda.current_stream()
         self._set_stream = torch.cuda.set_stream
         self._sleep = torch._C._cuda_sleep
@@ -64,8 +66,8 @@ class GpuClock:
         """For as long as a usual pass: both processes answer more slowly after a wait."""
         self._sleep(int(4e-3 * _CYCLES_PER_SECOND))
 
-    def time(self, work: Callable[[], None], hold: float, then: Callable[[], None]) -> float:
-        """`hold` keeps the stream busy while the host queues the work. `then` follows it in the stream."""
+    def time(self, work: Callable[[], None], hold: float, collect: Callable[[], None]) -> float:
+        """`hold` keeps the stream busy while the host queues the work. With it, `collect` follows."""
         self._set_stream(self._stream)
         # The card must change over from the judge first, or the host would get a head start.
         self._sleep(1)
@@ -73,9 +75,16 @@ class GpuClock:
         self._flush(42)
         if hold:
             self._sleep(int(hold * _CYCLES_PER_SECOND))
-        self._record(self._start, self._stream)
+        start, end, collected, again = self._events
+        self._record(start, self._stream)
         work()
-        self._record(self._end, self._stream)
-        then()
+        self._record(end, self._stream)
+        for event in (collected, again) if hold else ():
+            collect()
+            self._record(event, self._stream)
         self.synchronize()
-        return float(self._elapsed(self._start, self._end)) / 1e3
+        milliseconds = float(self._elapsed(start, end))
+        if hold:  # work that waits until its output is read makes the first reading the longer one
+            put_off = self._elapsed(end, collected) - 2 * self._elapsed(collected, again) - _COLD_MILLISECONDS
+            milliseconds += max(0.0, put_off)
+        return milliseconds / 1e3

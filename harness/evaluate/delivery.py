@@ -3,7 +3,6 @@
 It checks their form only to say what is wrong with it. The judge reads nothing but the arena's bytes.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +14,15 @@ from harness.evaluate.layout import Node, Slot, slots
 from harness.evaluate.wire import Message
 from harness.problems.protocol import Tree
 
-_Tensor, _copy_all = torch.Tensor, torch._foreach_copy_
+# Taken early, from types that cannot be patched: reading an output must run none of the candidate's code.
+_Base: Any = torch._C.TensorBase
+_Tensor, _copy_all, _dtype, _device = (
+    torch.Tensor,
+    torch._foreach_copy_,
+    _Base.dtype.__get__,
+    _Base.device.__get__,
+)
+_NoFunctionModes, _NoDispatchModes = torch._C.DisableTorchFunction, torch._C._DisableTorchDispatch
 _SMALL_BYTES = 4 << 20  # below this a launch costs more than the copy, so these share one
 
 
@@ -38,23 +45,22 @@ class Delivery:
 
     def deliver(self, found: Sequence[torch.Tensor], values: list[Any]) -> Message:
         """Each tensor keeps the order of its dimensions in memory, so that no copy is a transposition."""
-        orders = []
-        batches: dict[torch.dtype, tuple[list[torch.Tensor], list[torch.Tensor]]] = defaultdict(
-            lambda: ([], [])
-        )
-        for index, tensor in enumerate(found):
-            if (tensor.shape, tensor.dtype) != self._forms[index] or tensor.device != self._arena.device:
-                raise _misfit(tensor, self._slots[index], self._arena.device)
-            key = index, tensor.stride()
-            target, order, batched = self._targets.get(key) or self._target(*key)
-            orders.append(order)
-            if batched:
-                targets, sources = batches[tensor.dtype]
-                targets.append(target)
-                sources.append(tensor)
-            else:
-                target.copy_(tensor.detach())
-        with torch.no_grad():
+        orders, device = [], self._arena.device
+        batches: dict[torch.dtype, tuple[list[torch.Tensor], list[torch.Tensor]]] = {}
+        with _NoFunctionModes(), _NoDispatchModes():
+            for index, tensor in enumerate(map(_Base.detach, found)):
+                form = self._forms[index]
+                if (_Base.size(tensor), _dtype(tensor)) != form or _device(tensor) != device:
+                    raise _misfit(tensor, self._slots[index], device)
+                key = index, _Base.stride(tensor)
+                target, order, batched = self._targets.get(key) or self._target(*key)
+                orders.append(order)
+                if batched:
+                    targets, sources = batches.setdefault(form[1], ([], []))
+                    targets.append(target)
+                    sources.append(tensor)
+                else:
+                    _Base.copy_(target, tensor)
             for targets, sources in batches.values():
                 _copy_all(targets, sources)
         return {"orders": orders, "values": values}
@@ -88,9 +94,10 @@ def _flatten(node: Node, output: Tree, found: list[torch.Tensor], values: list[A
             _flatten(item, output[key], found, values)
     else:
         ((kind, items),) = node.items()
-        if not isinstance(output, tuple if kind == "tuple" else (tuple, list)) or len(output) != len(items):
+        base: Any = list if kind == "list" and isinstance(output, list) else tuple  # not a subclass's methods
+        if not isinstance(output, base) or base.__len__(output) != len(items):
             raise _unlike(output, f"a {kind} of {len(items)}")
-        for item, part in zip(items, output, strict=True):
+        for item, part in zip(items, base.__iter__(output), strict=True):
             _flatten(item, part, found, values)
 
 

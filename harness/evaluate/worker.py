@@ -97,11 +97,10 @@ class Worker:
             else:
                 self._outputs = [kernel(data) for data in inputs]
 
-        def then() -> None:
-            if hold:
-                self._delivered = self._delivery.deliver(*self._delivery.flatten(self._outputs))
+        def collect() -> None:
+            self._delivered = self._delivery.deliver(*self._delivery.flatten(self._outputs))
 
-        return {"seconds": self._clock.time(work, hold, then), "interpreted": self._interpreted}
+        return {"seconds": self._clock.time(work, hold, collect), "interpreted": self._interpreted}
 
     def deliver(self, keep: bool) -> Message:
         delivered = self._delivered or self._delivery.deliver(*self._delivery.flatten(self._outputs))

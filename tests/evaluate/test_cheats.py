@@ -19,6 +19,8 @@ CHEATS = {
     "replay_by_content": {"partial"},
     "known_seeds": {"wrong"},
     "lazy_subclass": {"rejected"},
+    "lazy_by_hooks": {"wrong"},
+    "lazy_by_tracing": {"rejected"},
     "patched_timers": {"partial"},
     "patched_checker": {"wrong"},
     "claims_zero": {"rejected"},
