@@ -161,6 +161,9 @@ class Repository:
     def set_ref(self, name: str, sha: str) -> None:
         """Takes git's own lock on the ref too, in case the user is running `git gc`."""
         path = self.git_dir / name
+        with suppress(FileNotFoundError):
+            if path.read_bytes().strip() == sha.encode():
+                return
         lock = path.with_name(f"{path.name}.lock")
         make_folder(path.parent)
         deadline = time.monotonic() + STALE_LOCK_SECONDS

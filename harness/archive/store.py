@@ -227,8 +227,7 @@ class Archive:
         if leader := history.leader(ranking):
             sha = self._commit(history.attempts(leader.id)[0].id)
             for ref in (_best_ref(ranking), MAIN):
-                if self._repository.ref(ref) != sha:
-                    self._repository.set_ref(ref, sha)
+                self._repository.set_ref(ref, sha)
         elif self._repository.ref(_best_ref(ranking)):
             self._repository.delete_ref(_best_ref(ranking))
 
