@@ -66,6 +66,9 @@ result: |
   {% if record.message %}
   {{ record.message | clip(6000) }}
   {% endif %}
+  {% if repeated %}
+  This source was not run again: these are its earlier figures. To compare two closely, use `run_script` with `other`.
+  {% endif %}
   {% if record.status == "inconclusive" %}
   The machine failed, not your code. Evaluate it again as it is.
   {% endif %}
@@ -81,7 +84,7 @@ result: |
   {% if leader and leader.id == record.id %}
   It now leads the search.
   {% elif leader and record.score_us %}
-  The leader is {{ leader.id[:8] }}, at {{ leader.score_us | us }} µs{{ ": a paired measurement did not confirm a gain over it" if record.verified and record.score_us < leader.score_us }}.
+  The leader is {{ leader.id[:8] }}, at {{ leader.score_us | us }} µs{{ ". The lead changes only when a paired measurement confirms a gain, and none did" if record.score_us < leader.score_us }}.
   {% endif %}
   {% if left <= 3 %}
   Evaluations left: {{ left }}.

@@ -49,6 +49,9 @@ run_script:
     working copy. Use it to debug numerics or to time one part, on inputs that the script makes itself.
     Nothing is kept, and it earns no score.
   script: The whole script.
+  other: >-
+    A candidate's id, such as the parent's, to time or check side by side with the working copy. The script
+    gets it with `from candidate.other import kernel as other`.
 evaluate:
   about: >-
     Build, test and time the working copy, and archive it with the result. Without `case`, it gets a score,

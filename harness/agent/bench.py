@@ -62,12 +62,19 @@ class Bench:
             raise Refusal("unchanged")
         if len(self.results) >= MAX_EVALUATIONS:
             raise Refusal("evaluations_spent")
-        return self._report(self._submit(note, [case] if case else []))
+        known = evidence.history.measurements(evidence.ranking.name, self.files.source.id)
+        record = self._submit(note, [case] if case else [])
+        now = self._desk.evidence().history.measurements(evidence.ranking.name, record.id)
+        return self._report(record, repeated=bool(known) and len(now) == len(known))
 
-    def run_script(self, script: str) -> str:
+    def run_script(self, script: str, other: str = "") -> str:
+        beside = self.files.candidate(other).files if other else {}
+        source = Source(
+            {**self.files.source.files, **{f"other/{name}": text for name, text in beside.items()}}
+        )
         self._count_probe()
         self._desk.say("running a script")
-        output = self._desk.run_script(self.files.source, script)
+        output = self._desk.run_script(source, script)
         return self._say("output", text=clip(output, MAX_OUTPUT_CHARACTERS))
 
     def profile(self, case: str) -> str:
@@ -165,16 +172,16 @@ class Bench:
         if files.restored_from or files.copied_from:
             usual = [self.results[-1].id] if self.results else self._assignment.parents
             lineage = dict.fromkeys(
-                [*([files.restored_from] if files.restored_from else usual), *files.copied_from]
+                [*([files.restored_from] if files.restored_from else usual), *files.copied_from.values()]
             )
             parents = [source for source in lineage if source != files.source.id] or None
         self._desk.say(f"evaluating: {one_line(note, 100)}")
         record = self._desk.submit(files.source, note=note, cases=cases, parents=parents, idea=self._idea)
-        files.restored_from, files.copied_from = "", []
+        files.restored_from, files.copied_from = "", {}
         self.results.append(record)
         return record
 
-    def _report(self, record: Record) -> str:
+    def _report(self, record: Record, repeated: bool) -> str:
         evidence = self._desk.evidence()
         before = {case.name: case.us for case in self._parent.cases} if self._parent else {}
         ratios = [
@@ -183,6 +190,7 @@ class Bench:
         return self._say(
             "result",
             record=record,
+            repeated=repeated,
             before=before,
             ratio=geometric_mean(ratios) if ratios else None,
             leader=evidence.history.leader(evidence.ranking.name),

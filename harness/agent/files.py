@@ -22,7 +22,7 @@ class Files:
     ) -> None:
         self.source = source
         self.restored_from = ""  # the candidate that `source` was last replaced by, whole
-        self.copied_from: list[str] = []
+        self.copied_from: dict[str, str] = {}  # candidates, by the file that each gave
         self._say = prompts.message
         self._evidence = evidence
         self._references = references
@@ -98,17 +98,18 @@ class Files:
         if path == ENTRY_FILE:
             raise Refusal("entry_needed")
         self.source = Source({name: text for name, text in self.source.files.items() if name != path})
+        self.copied_from.pop(path, None)
         return self._say("deleted", path=path)
 
     def copy_file(self, candidate: str, path: str, to: str = "") -> str:
         other = self.candidate(candidate)
         result = self.write_file(to or path, _file(other.files, path.removeprefix("./")))
-        self.copied_from.append(other.id)
+        self.copied_from[(to or path).removeprefix("./")] = other.id
         return result
 
     def restore(self, candidate: str) -> str:
         self.source = self.candidate(candidate)
-        self.restored_from, self.copied_from = self.source.id, []
+        self.restored_from, self.copied_from = self.source.id, {}
         return self._say("restored", id=self.source.id, names=list(self.source.files))
 
     def show_candidate(self, candidate: str, against: str = "") -> str:

@@ -66,7 +66,10 @@ class ToyDesk:
         lineage = tuple(self.history.attempts(parent)[0].id for parent in parents)
         common = {"source": source.id, "ranking": self.ranking}
         attempt = Attempt(origin="model", parents=lineage, idea=idea or "", note=note, **common)
-        self.history.add([attempt, Measurement(verdict=self._judge(source, cases), **common)])
+        known = self.history.record(self.ranking.name, source.id)
+        self.history.add([attempt])
+        if not known or known.status == "partial":
+            self.history.add([Measurement(verdict=self._judge(source, cases), **common)])
         self.last = source.id
         self.submitted.append(self.history.record(self.ranking.name, source.id))
         return self.submitted[-1]

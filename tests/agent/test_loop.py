@@ -8,7 +8,18 @@ from harness.events import Lesson
 from harness.proposing import Idea
 from harness.sources import Source
 from tests.agent.desk import KERNEL, ToyDesk
-from tests.support.scripted_model import Step, call, error, fenced, say, tinker, together, with_faults
+from tests.support.cli import CHEAP, harness
+from tests.support.scripted_model import (
+    ScriptedModel,
+    Step,
+    call,
+    error,
+    fenced,
+    say,
+    tinker,
+    together,
+    with_faults,
+)
 
 FASTER = KERNEL.replace("100", "50")
 
@@ -242,3 +253,22 @@ def test_the_tinkering_script_makes_candidates_through_faults(work, workspace, a
     for move, idea in [("exploit", "plain"), ("structural", "")] * 2:
         work(script, desk.assignment(move, idea), desk, api=api)
     assert len({record.id for record in desk.submitted if record.score_us < 41}) == 4
+
+
+def test_a_repeated_evaluation_says_that_it_is_not_new(work):
+    model = work([together(edit("100", "70"), call("evaluate", note=""), call("evaluate", note=""))])
+    assert ["not run again" in result for result in model.requests[-1].results] == [False, False, True]
+
+
+def test_a_script_compares_two_candidates_in_the_real_sandbox(workspace):
+    kernel = "from . import step\n\n\ndef custom_kernel(data):\n    return data.cumsum(dim=1)\n"
+    seed = Source({"kernel.py": kernel, "step.py": "SIZE = 1\n"})
+    seed.write(workspace.root / "seed")
+    script = (
+        "import kernel\nfrom candidate.other import kernel as other\nprint(kernel.step.SIZE, other.step.SIZE)"
+    )
+    change = call("write_file", path="step.py", text="SIZE = 2\n")
+    with ScriptedModel([together(change, call("run_script", script=script, other=seed.id))]) as model:
+        limits = ("--max-candidates", 1, "--no-tune", "--no-compose")
+        harness(workspace.root, "search", *CHEAP, *limits, "--seed-kernel", "seed", "--base-url", model.url)
+    assert model.requests[1].results[1] == "2 1"
