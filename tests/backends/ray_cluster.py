@@ -7,10 +7,10 @@ from ray.cluster_utils import Cluster
 
 from harness.evaluate.backends.ray import without_dashboard
 
-folder, gpus = sys.argv[1], int(sys.argv[2])
+gpus = int(sys.argv[1])
 with without_dashboard():
     cluster = Cluster(enable_token_auth=False)
-    cluster.add_node(num_cpus=0, include_dashboard=False, temp_dir=folder)
+    cluster.add_node(num_cpus=0, include_dashboard=False)
     nodes = [cluster.add_node(num_cpus=1, num_gpus=gpus) for _ in range(2)]
 raylets = [node.all_processes["raylet"][0].process.pid for node in nodes]
 print(json.dumps([cluster.address, raylets]), flush=True)

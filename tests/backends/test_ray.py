@@ -38,7 +38,7 @@ def environment():
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback, and no search for a route to the outside
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "disabled",
-            "RAY_raylet_start_wait_time_s": "200",  # for a loaded machine
+            "RAY_raylet_start_wait_time_s": "90",  # for a loaded machine
             "RAY_TMPDIR": folder,
             "TMPDIR": folder,
             "HOME": folder,
@@ -48,7 +48,7 @@ def environment():
 
 @contextmanager
 def cluster(environment, gpus=0):
-    command = [sys.executable, Path(__file__).with_name("ray_cluster.py"), environment["HOME"], str(gpus)]
+    command = [sys.executable, Path(__file__).with_name("ray_cluster.py"), str(gpus)]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=os.environ | environment, stdin=pipe, stdout=pipe) as process:
         address, raylets = json.loads(process.stdout.readline())

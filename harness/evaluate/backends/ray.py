@@ -93,6 +93,8 @@ class RayFleet:
         self._joined = True
 
     def _init(self) -> None:
+        # Ray announces a lost node on stdout, which belongs to --json. The attempt's message reports it.
+        self._ray._private.worker.print_to_stdstream = lambda *_, **__: None
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
         if self._local:
             with without_dashboard():
