@@ -5,6 +5,7 @@ import weakref
 
 from harness.history import History
 from harness.proposing import Idea
+from harness.records import Record
 from harness.search.beam import Beam, Standing, behind, count, is_spent, listed, rank_ideas
 from harness.search.ledger import COMPOSITION, REFERENCE, Family, open_ledger
 
@@ -16,11 +17,13 @@ def list_ideas(history: History, ranking: str) -> list[Idea]:
     """The beam first, led by the fastest idea; then those that wait; then the retired, latest first."""
     with open_ledger(history, ranking) as ledger:
         beam = rank_ideas(ledger)
+        reference = ledger.families.get(REFERENCE)
         others = [family for name, family in ledger.families.items() if name not in ledger.workable]
     others.sort(key=lambda f: (1, -f.retirement.time, f.name) if f.retirement else (0, 0.0, f.name))
+    baseline = reference.progress.best if reference else None
     return [
-        *(_idea(s.family, *_next_decision(s, beam), s) for s in beam.members),
-        *(_idea(s.family, "waiting", "It waits for a place in the beam.", s) for s in beam.waiting),
+        *(_idea(s.family, *_next_decision(s, beam), s, baseline) for s in beam.members),
+        *(_idea(s.family, "waiting", "It waits for a place in the beam.", s, baseline) for s in beam.waiting),
         *map(_at_rest, others),
     ]
 
@@ -34,11 +37,13 @@ def _at_rest(family: Family) -> Idea:
     return _resting[family]
 
 
-def _idea(family: Family, state: str, reason: str, standing: Standing | None = None) -> Idea:
+def _idea(
+    family: Family, state: str, reason: str, standing: Standing | None = None, baseline: Record | None = None
+) -> Idea:
     best = standing.best if standing else family.progress.best
     return Idea(
         name=family.name,
-        hypothesis=family.hypothesis or (best.note if best else ""),
+        hypothesis=family.hypothesis or family.progress.first_note,
         state=state,
         reason=reason,
         pinned=family.pinned,
@@ -47,7 +52,19 @@ def _idea(family: Family, state: str, reason: str, standing: Standing | None = N
         best=best.id if best else "",
         score_us=best.score_us if best else None,
         cases=family.cases,
-        wins=standing.wins if standing and best and best.verified else (),
+        wins=_wins(standing, baseline) if standing else (),
+    )
+
+
+def _wins(standing: Standing, baseline: Record | None) -> tuple[str, ...]:
+    """The beam compares ideas with each other. To win a case outright, one must also beat the reference."""
+    if standing.best is None or not standing.best.verified:
+        return ()
+    to_beat = {case.name: case.us for case in (baseline.cases if baseline else ())}
+    return tuple(
+        case.name
+        for case in standing.best.cases
+        if case.name in standing.wins and case.us <= to_beat.get(case.name, math.inf)
     )
 
 
@@ -63,7 +80,7 @@ def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
     if family.pinned:
         return "active", "It is pinned, so it stays whatever it scores."
     if standing.wins:
-        return "active", f"It stays while it is the fastest on {listed(standing.wins)}."
+        return "active", f"It stays while it is the fastest idea on {listed(standing.wins)}."
     place = f"It is {behind(standing.gap)} the leading idea"
     if is_spent(standing, beam):
         return "active", f"{place} and has stopped gaining, so it ends when another needs its place."

@@ -69,7 +69,7 @@ def work_on(ledger: Ledger, beam: Beam, standing: Standing) -> Plan:
         return _work_on_leader(ledger, beam, standing, best)
     place = f"{name} is {behind(standing.gap)} the leading idea"
     if standing.wins:
-        reason = f"{place}, but it is the fastest on {listed(standing.wins)}."
+        reason = f"{place}, but no idea is faster on {listed(standing.wins)}."
     elif standing.on_trial:
         reason = (
             f"{place}, but for {count(progress.allowance, 'assignment')} it only has to beat its own best."
@@ -94,7 +94,7 @@ def _work_on_leader(ledger: Ledger, beam: Beam, leading: Standing, best: Record)
 
 def combine(leading: Standing, other: Standing) -> Plan:
     assert leading.best and other.best
-    merit = f"the fastest on {listed(other.wins)}" if other.wins else "about as fast by other means"
+    merit = f"the fastest idea on {listed(other.wins)}" if other.wins else "about as fast by other means"
     reason = f"{leading.name} leads and {other.name} is {merit}, so the two may add up."
     return Plan("combine", leading.name, (leading.best, other.best), reason, leading)
 

@@ -36,6 +36,7 @@ class Progress:
     best: Record | None = None
     failure: Record | None = None  # the latest
     attempts: int = 0
+    first_note: str = ""
     turns: float = 0.0
     measured: int = 0  # turns that gave a score, which alone are evidence on the hypothesis
     allowance: float = ALLOWANCE
@@ -93,6 +94,7 @@ class Trail:
         now = replace(
             past,
             attempts=past.attempts + len(step.attempts),
+            first_note=past.first_note or next((each.note for each in step.attempts if each.note), ""),
             failure=next((r for r in reversed(records) if r.status in FAILED), past.failure),
             turns=past.turns + cost,
             measured=past.measured + (is_turn and found is not None),

@@ -125,3 +125,14 @@ def test_an_idea_with_no_full_verdict_keeps_the_rest_of_its_allowance(story, sta
 def test_absurd_imported_times_do_not_stop_the_search(story):
     story.turns("fused", 1e300, 1e-300, 1e300)
     assert next(iter(story.ideas)) == story.choose().assignment.idea == "blocked"
+
+
+def test_an_idea_wins_no_case_on_which_the_reference_is_faster(story):
+    story.attempt("reference", (50, 50, 500, 500))
+    assert story.ideas["blocked"].wins == ("large", "huge")
+
+
+def test_an_unstated_hypothesis_is_the_first_note(story):
+    story.attempt("fused", 200, "submitted", note="Fuse the panel with its update.")
+    story.attempt("fused", 150, "submitted", note="Pad the rows.")
+    assert story.ideas["fused"].hypothesis == "Fuse the panel with its update."
