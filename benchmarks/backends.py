@@ -1,6 +1,6 @@
 """Throughput of a search from 1 to 64 evaluators, to show where the supervisor becomes the limit.
 
-    python -m benchmarks.backends [--verdict-seconds 1 5] [--seconds 10] [--workers 1 4 16 64]
+    python -m benchmarks.backends [--verdict-seconds 1 5] [--seconds 10] [--workers 1 4 16]
 
 A simulation: each evaluator is a process that sleeps, and the proposer edits a constant at once. The search
 loop, the sampler, the git archive, the pool and the wire are the real ones.
@@ -95,7 +95,7 @@ def measure(workers, verdict_seconds, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4, 8, 16, 32, 64])
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 4, 16, 32, 64])
     parser.add_argument("--verdict-seconds", type=float, nargs="+", default=[1.0, 5.0])
     parser.add_argument("--seconds", type=float, default=10.0, help="of each measurement")
     asked = parser.parse_args()

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import time
 from pathlib import Path
 
 import psutil
@@ -55,7 +56,9 @@ def search_while_killing(workspace: Path, backend, sessions, env=None):
     assert [record["status"] in ("ok", "partial") and len(record["cases"]) for record in tuned] == [2] * 3, (
         tuned
     )
-    wait_for(lambda: not any(map(is_alive, below)))
+    deadline = time.monotonic() + 60
+    wait_for(lambda: not any(map(is_alive, below)) or time.monotonic() > deadline)
+    assert not (left := [process.name() for process in below if is_alive(process)]), left
 
 
 def is_alive(process):

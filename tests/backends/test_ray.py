@@ -64,6 +64,7 @@ def test_without_the_extra_the_remedy_is_named(monkeypatch):
 
 
 @pytest.mark.external
+@pytest.mark.timeout(600)
 def test_a_search_on_two_nodes_survives_the_loss_of_one(environment, tmp_path):
     with cluster(environment) as (backend, raylets):
         search_while_killing(tmp_path / "workspace", backend, sessions=lambda: raylets, env=environment)

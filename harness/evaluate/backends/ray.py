@@ -148,6 +148,7 @@ def _relay_class() -> type:
     import subprocess
     import sys
     import tempfile
+    import time
 
     class Relay:
         def start(self, arguments: tuple[str, ...]) -> None:
@@ -160,6 +161,14 @@ def _relay_class() -> type:
                 stderr=self.errors,
                 start_new_session=True,
             )
+            threading.Thread(target=self._follow, args=(os.getppid(),), daemon=True).start()
+
+        def _follow(self, raylet: int) -> None:
+            """Ray does not end an actor in mid-call when its node dies, and the evaluator holds a GPU."""
+            while os.getppid() == raylet:
+                time.sleep(1)
+            self.close(0)
+            os._exit(1)
 
         def read(self, size: int) -> bytes:
             return bytes(self.process.stdout.read1(size))
