@@ -38,7 +38,7 @@ changed: >-
   Changed {{ path }} {{ "in %d places, the first " % places if places > 1 }}at line {{ line }}.
   It has {{ total }} lines.
 seams: |
-  Later lines moved by {{ "%+d" % shift }}. The edges of the change now read:
+  {{ "Later lines moved by %+d. " % shift if shift }}The edges of the change now read:
   {% for number, line in lines %}
   {{ number }}|{{ line }}
   {% endfor %}
@@ -81,10 +81,18 @@ result: |
   {% if record.limit_shares %}
   Worst share of each tolerance: {% for name, share in record.limit_shares.items() %}{{ name }} {{ "%.2g" % share }}{{ "" if loop.last else ", " }}{% endfor %}.
   {% endif %}
+  {% if paired %}
+  Timed in alternation with {{ paired.incumbent[:8] }}, it took {{ "%.3f" % paired.ratio }} of that one's time: {{ "a confirmed gain" if paired.gain else "no confirmed gain" }}. Trust this over the figures above.
+  {% endif %}
   {% if leader and leader.id == record.id %}
   It now leads the search.
   {% elif leader and record.score_us %}
-  The leader is {{ leader.id[:8] }}, at {{ leader.score_us | us }} µs{{ ". The lead changes only when a paired measurement confirms a gain, and none did" if record.score_us < leader.score_us }}.
+  The leader is {{ leader.id[:8] }}, at {{ leader.score_us | us }} µs. Only a confirmed gain takes the lead.
+  {% if record.verified %}
+  Yours passed verification, which is also run for the fastest on a shape, so the composer can use it.
+  {% else %}
+  Yours was not verified, which is no failure: that is run only after a confirmed gain, or for the fastest on a shape.
+  {% endif %}
   {% endif %}
   {% if left <= 3 %}
   Evaluations left: {{ left }}.
@@ -117,6 +125,7 @@ bad_arguments: >-
   Not done: {% for name, fault in faults %}{{ name }}: {{ fault }}. {% endfor %}The arguments are: {{ names | join(", ") }}.
 skipped_cut: Not done, because the reply was cut off.
 skipped_after_failure: Not done, because an earlier call of this reply failed or ended the work.
+skipped_finish: Not done, so that you can read the evaluation's result first. Then go on, or call `finish` again.
 skipped_too_many: Not done, because this reply asked for too much at once. Send it again.
 
 # Between turns
@@ -125,6 +134,7 @@ empty: Your reply had nothing to act on. Go on with the task.
 no_action: >-
   Nothing has changed yet{{ ", since your reply had %d Python blocks" % blocks if blocks > 1 }}. Use the tools, or reply with
   exactly one fenced Python block that holds the whole new kernel.py.
+turn_limit: You have {{ turns }} turns, {{ evaluations }} evaluations, and {{ probes }} scripts and profiles.
 turns_left: 'Turns left: {{ left }}. {{ "Conclude now." if left == 1 else "Bring the work to an end." }}'
 recap: |
   # Your work so far

@@ -46,7 +46,7 @@ restore:
 run_script:
   about: >-
     Run Python on the device, in the candidate's sandbox, and see what it prints. `import kernel` gives the
-    working copy. Use it to debug numerics or to time one part, on inputs that the script makes itself.
+    working copy's kernel.py, and `from candidate import panel` its panel.py. Use it to debug numerics or to time one part, on inputs that the script makes itself.
     Nothing is kept, and it earns no score.
   script: The whole script.
   other: >-

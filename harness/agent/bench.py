@@ -12,7 +12,7 @@ from harness.agent.templates import Prompts
 from harness.agent.text import clip, python_blocks
 from harness.agent.toolbox import Refusal, Toolbox
 from harness.errors import HarnessError, RunOver
-from harness.events import Assignment
+from harness.events import Assignment, Comparison
 from harness.proposing import Desk, Unavailable
 from harness.records import Record
 from harness.scoring import geometric_mean
@@ -187,10 +187,12 @@ class Bench:
         ratios = [
             case.us / before[case.name] for case in record.cases if before.get(case.name) and case.us > 0
         ]
+        comparisons = [each for each in evidence.history.events(Comparison) if each.challenger == record.id]
         return self._say(
             "result",
             record=record,
             repeated=repeated,
+            paired=next((each for each in reversed(comparisons) if each.ranking == evidence.ranking), None),
             before=before,
             ratio=geometric_mean(ratios) if ratios else None,
             leader=evidence.history.leader(evidence.ranking.name),

@@ -21,6 +21,7 @@ Audience = Literal["builtin", "bridged", "outside"]
 
 INLINE_SOURCE_CHARACTERS = 48_000
 OUTLINE_ENTRIES = 150
+SHORT_FILE_LINES = 150  # a longer file gets an outline even when it is shown whole, for its line numbers
 RECENT_ATTEMPTS = 8
 IDEAS_OF_EACH_STATE = 10
 REFERENCE_NAMES = 30
@@ -178,10 +179,12 @@ def _listing(source: Source, inline: int) -> list[dict[str, Any]]:
         inline -= len(text) if whole else 0
         lines = lines_of(text)
         outline = (
-            [] if whole else [(n, line) for n, line in enumerate(lines, 1) if _LANDMARK.match(line[:400])]
+            []
+            if whole and len(lines) <= SHORT_FILE_LINES
+            else [(n, line) for n, line in enumerate(lines, 1) if _LANDMARK.match(line[:400])]
         )
         files.append({"name": name, "lines": len(lines), "text": text if whole else None, "outline": outline})
-    share = max(1, OUTLINE_ENTRIES // max(1, sum(file["text"] is None for file in files)))
+    share = max(1, OUTLINE_ENTRIES // max(1, sum(bool(file["outline"]) for file in files)))
     return [
         file | {"outline": file["outline"][:share], "more": len(file["outline"]) > share} for file in files
     ]

@@ -1,6 +1,6 @@
 """The built-in agent: a fresh conversation for each assignment."""
 
-from harness.agent.bench import Bench
+from harness.agent.bench import MAX_EVALUATIONS, MAX_PROBES, Bench
 from harness.agent.briefing import Briefing
 from harness.agent.client import ModelClient
 from harness.agent.conversation import Conversation
@@ -26,8 +26,11 @@ class BuiltinAgent:
         references = References(self._workspace.references)
         bench = Bench(self._prompts, references, assignment, desk)
         briefing = Briefing(self._prompts, desk.evidence(), references)
+        limits = self._prompts.message(
+            "turn_limit", turns=self._turns, evaluations=MAX_EVALUATIONS, probes=MAX_PROBES
+        )
         conversation = Conversation(
-            briefing.system("builtin"),
+            f"{briefing.system('builtin')}\n\n{limits}",
             [
                 briefing.assignment(assignment, "builtin"),
                 briefing.assignment(assignment, "builtin", inline=0),

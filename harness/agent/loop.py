@@ -32,6 +32,7 @@ class ToolLoop:
         self._toolbox = toolbox
         self._purse = purse
         self._transcript = transcript
+        self._finish_was_held = False
 
     def run(
         self,
@@ -57,7 +58,7 @@ class ToolLoop:
                 "reply", text=reply.text, calls=calls, usage=reply.usage and vars(reply.usage)
             )
 
-            results, acted = self._carry_out(reply, finished)
+            results, acted = self._carry_out(reply, finished, is_last=turn == turns)
             remarks = []
             if reply.cut:
                 remarks.append(self._say("cut"))
@@ -86,9 +87,12 @@ class ToolLoop:
             conversation.add_turn([*reply.items, *results])
         return f"The model used all of its {turns} turns."
 
-    def _carry_out(self, reply: Reply, finished: Callable[[], bool]) -> tuple[list[Json], bool]:
+    def _carry_out(
+        self, reply: Reply, finished: Callable[[], bool], is_last: bool
+    ) -> tuple[list[Json], bool]:
         """Every call gets a result, as the APIs demand, and the second value says whether any ran."""
         results, acted, size, halted = [], False, 0, False
+        has_unread_verdict = False
         for index, call in enumerate(reply.calls):
             if reply.cut:
                 # Some servers close the JSON of a cut call, so half a file would look whole.
@@ -97,10 +101,13 @@ class ToolLoop:
                 text = self._say("skipped_after_failure")
             elif index >= MAX_CALLS_IN_A_TURN or size > MAX_RESULT_CHARACTERS_IN_A_TURN:
                 text = self._say("skipped_too_many")
+            elif call.name == "finish" and has_unread_verdict and not (is_last or self._finish_was_held):
+                text, self._finish_was_held = self._say("skipped_finish"), True
             else:
                 text, done = self._toolbox.call(call.name, call.arguments)
                 self._transcript.write("result", name=call.name, text=text)
                 acted |= done
+                has_unread_verdict |= done and call.name == "evaluate"
                 halted = not done and call.name in TOOLS_THAT_CHANGE  # what follows counted on the change
             size += len(text)
             results.append(self._client.dialect.tool_result(call, text))

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,8 @@ from harness.evaluate.wire import Message
 from harness.problems.protocol import Tree
 
 MAX_ROWS = 8
+CPU_TRACES = 7
+CPU_TRACE_SECONDS = 3
 COUNTER_SECONDS = 60
 COUNTERS = {
     "compute": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
@@ -71,25 +74,37 @@ def watch_driver() -> None:
 
 
 def trace(kernel: Callable[[Tree], Tree], data: Tree, device: torch.device) -> Message:
-    on_gpu = device.type == "cuda"
-    with profile(use_kineto=True, use_cpu=not on_gpu, use_device="cuda" if on_gpu else None) as profiler:
-        kernel(data)
-        if on_gpu:
+    if device.type == "cuda":
+        with profile(use_kineto=True, use_cpu=False, use_device="cuda") as profiler:
+            kernel(data)
             torch.cuda.synchronize()
-    if on_gpu:
         profiler.export_chrome_trace("trace.json")
         rows = _gpu_rows(json.loads(Path("trace.json").read_bytes())["traceEvents"])
     else:
-        rows = [
-            {"name": event.key, "count": event.count, "us": event.self_cpu_time_total}
-            for event in profiler.key_averages()
-        ]
+        rows = _quietest_cpu_rows(kernel, data)
     rows.sort(key=lambda row: -row["us"])
     return {
         "busy_us": sum(row["us"] for row in rows),
         "count": sum(row["count"] for row in rows),
         "rows": rows[:MAX_ROWS],
     }
+
+
+def _quietest_cpu_rows(kernel: Callable[[Tree], Tree], data: Tree) -> list[Message]:
+    """The fastest of a few traces: time lost to another process lands on whichever operation was running."""
+    traces: list[list[Message]] = []
+    deadline = time.monotonic() + CPU_TRACE_SECONDS
+    while not traces or (len(traces) < CPU_TRACES and time.monotonic() < deadline):
+        with profile(use_kineto=True) as profiler:
+            kernel(data)
+        rows: dict[str, Message] = {}
+        for event in profiler.function_events:
+            row = rows.setdefault(event.name, {"name": event.name, "count": 0, "us": 0.0})
+            row["us"] += event.self_cpu_time_total
+            # An operation that calls its own out= form was called once.
+            row["count"] += int(event.cpu_parent is None or event.cpu_parent.name != event.name)
+        traces.append(list(rows.values()))
+    return min(traces, key=lambda rows: sum(row["us"] for row in rows))
 
 
 def _gpu_rows(events: list[Message]) -> list[Message]:

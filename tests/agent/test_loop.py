@@ -4,8 +4,9 @@ import pytest
 
 from harness.agent import bench, conversation, memory
 from harness.agent.client import MAX_OUTPUT_TOKENS
-from harness.events import Lesson
+from harness.events import Comparison, Lesson
 from harness.proposing import Idea
+from harness.records import Pairing
 from harness.sources import Source
 from tests.agent.desk import KERNEL, ToyDesk
 from tests.support.cli import CHEAP, harness
@@ -265,10 +266,34 @@ def test_a_script_compares_two_candidates_in_the_real_sandbox(workspace):
     seed = Source({"kernel.py": kernel, "step.py": "SIZE = 1\n"})
     seed.write(workspace.root / "seed")
     script = (
-        "import kernel\nfrom candidate.other import kernel as other\nprint(kernel.step.SIZE, other.step.SIZE)"
+        "import kernel\nfrom candidate.other import kernel as other\n"
+        "from candidate import step\nprint(step.SIZE, other.step.SIZE)"
     )
     change = call("write_file", path="step.py", text="SIZE = 2\n")
     with ScriptedModel([together(change, call("run_script", script=script, other=seed.id))]) as model:
         limits = ("--max-candidates", 1, "--no-tune", "--no-compose")
         harness(workspace.root, "search", *CHEAP, *limits, "--seed-kernel", "seed", "--base-url", model.url)
     assert model.requests[1].results[1] == "2 1"
+
+
+def test_finish_waits_until_the_verdict_has_been_read(work):
+    both = together(edit("100", "70"), call("evaluate", note=""), call("finish", note="Blind."))
+    model = work([both, call("finish", note="Seen.")])
+    assert model.note == "Seen." and "70 µs" in model.requests[1].results[1]
+    assert "You have 40 turns" in model.requests[0].prompt
+    assert work([both], max_turns=1).note == "Blind."
+
+
+def test_a_verdict_explains_the_lead(work, desk):
+    lucky = Source({"kernel.py": FASTER}).id
+    facts = {"pairing": Pairing(), "gain": False, "ratio": 1.01, "p_value": 0.7}
+    desk.history.add([Comparison(challenger=lucky, incumbent=desk.parent, ranking=desk.ranking, **facts)])
+    result = work([together(edit("100", "50"), call("evaluate", note=""))]).requests[1].results[1]
+    assert "took 1.010 of that one's time: no confirmed gain" in result
+    assert f"The leader is {desk.parent[:8]}" in result and "passed verification" in result
+
+
+def test_a_long_file_that_is_shown_whole_has_line_numbers(work, workspace):
+    desk = ToyDesk(workspace.logs, {"kernel.py": "# filler\n" * 1000 + KERNEL})
+    prompt = work([call("finish", note="")], desk=desk).requests[0].prompt
+    assert KERNEL in prompt and "1004: def custom_kernel" in prompt
