@@ -21,7 +21,15 @@ import psutil
 
 from tests.support.cli import harness_json
 from tests.support.killing import RESULT_LINE, fsck, scripted_search
-from tests.support.scripted_model import ScriptedModel, Step, call, each_assignment, together, with_faults
+from tests.support.scripted_model import (
+    Request,
+    ScriptedModel,
+    Step,
+    call,
+    each_assignment,
+    together,
+    with_faults,
+)
 
 STRETCHES = 8
 FAILURES = (
@@ -37,11 +45,12 @@ RIGHT = "return torch.cat([rows.cumsum(1) for rows in data.split(1)]) + 0 * data
 def faulty_model() -> ScriptedModel:
     chance, serial = random.Random(0), itertools.count()
 
-    def write(request: object) -> Step:
+    def write(request: Request) -> Step:
         number, body = next(serial), chance.choice(FAILURES) if chance.random() < 0.1 else RIGHT
         text = f"import torch\n\n\ndef custom_kernel(data):\n    {body}  # {number}\n"
+        naming = call("name_idea", name=f"idea-{number}", hypothesis=f"Variant{number}.")
         return together(
-            call("name_idea", name=f"idea-{number}", hypothesis=f"Scripted{number}."),
+            *([naming] if "`name_idea`" in request.prompt else []),
             call("write_file", path="kernel.py", text=text),
             call("evaluate", note="Scripted."),
         )
