@@ -19,29 +19,39 @@ struct Columns {
   // Scales the column to about 1, so that no square overflows or vanishes.
   DEVICE void load(const float* a) {
     float largest = 0.f;
-    UNROLL for (int k = 0; k < SIZE; k++) x[k] = k < n && c < n ? a[k * n + c] : 0.f;
-    UNROLL for (int k = 0; k < SIZE; k++) largest = fmaxf(largest, fabsf(x[k]));
+    UNROLL
+    for (int k = 0; k < SIZE; k++) x[k] = k < n && c < n ? a[k * n + c] : 0.f;
+    UNROLL
+    for (int k = 0; k < SIZE; k++) largest = fmaxf(largest, fabsf(x[k]));
     const int biased = min(max(__float_as_int(largest) >> 23, 1), 253);
     unit = __int_as_float(biased << 23);
-    UNROLL for (int k = 0; k < SIZE; k++) x[k] *= __int_as_float((254 - biased) << 23);
+    UNROLL
+    for (int k = 0; k < SIZE; k++) x[k] *= __int_as_float((254 - biased) << 23);
   }
 
   template <int LENGTH>
   DEVICE void step() {
     float* shared = pivot_column[j & 1];
     if (c == j) {
-      UNROLL for (int k = 0; k < LENGTH; k += 4) *(float4*)&shared[k] = make_float4(x[k], x[k + 1], x[k + 2], x[k + 3]);
+      UNROLL
+      for (int k = 0; k < LENGTH; k += 4)
+        *(float4*)&shared[k] = make_float4(x[k], x[k + 1], x[k + 2], x[k + 3]);
     }
-    if (SIZE == 32) __syncwarp();
-    else __syncthreads();
+    if (SIZE == 32)
+      __syncwarp();
+    else
+      __syncthreads();
     float v[LENGTH], squares[4] = {}, products[4] = {};
-    UNROLL for (int k = 0; k < LENGTH; k += 4) {
+    UNROLL
+    for (int k = 0; k < LENGTH; k += 4) {
       const float4 part = *(const float4*)&shared[k];
       v[k] = part.x, v[k + 1] = part.y, v[k + 2] = part.z, v[k + 3] = part.w;
     }
     const float entry = shared[c];
-    UNROLL for (int k = 1; k < LENGTH; k++) squares[k & 3] += v[k] * v[k];
-    UNROLL for (int k = 1; k < LENGTH; k++) products[k & 3] += v[k] * x[k];
+    UNROLL
+    for (int k = 1; k < LENGTH; k++) squares[k & 3] += v[k] * v[k];
+    UNROLL
+    for (int k = 1; k < LENGTH; k++) products[k & 3] += v[k] * x[k];
     const float tail = (squares[0] + squares[1]) + (squares[2] + squares[3]);
     const float product = (products[0] + products[1]) + (products[2] + products[3]);
     const bool live = !(tail < 1e-30f);
@@ -50,7 +60,8 @@ struct Columns {
     const float lead = alpha - squared * inverse_beta;
     const float inverse_lead = live ? fast_reciprocal(lead) : 0.f, t = live ? -lead * inverse_beta : 0.f;
     const float w = t * (x[0] + product * inverse_lead), r = x[0] - w, multiplier = w * inverse_lead;
-    UNROLL for (int k = 1; k < LENGTH; k++) x[k - 1] = x[k] - v[k] * multiplier;
+    UNROLL
+    for (int k = 1; k < LENGTH; k++) x[k - 1] = x[k] - v[k] * multiplier;
     x[LENGTH - 1] = 0.f;
     if (c >= j && c < n) h[j * n + c] = r * unit;
     if (c > 0 && j + c < n) h[(j + c) * n + j] = entry * inverse_lead;
@@ -59,7 +70,8 @@ struct Columns {
 
   template <int LENGTH>
   DEVICE void run() {
-    _Pragma("unroll 1") for (; n - j > LENGTH - STRIDE; j++) step<LENGTH>();
+    _Pragma("unroll 1")
+    for (; n - j > LENGTH - STRIDE; j++) step<LENGTH>();
     if constexpr (LENGTH > STRIDE) run<LENGTH - STRIDE>();
   }
 };
@@ -68,7 +80,7 @@ extern "C" __global__ void __launch_bounds__(SIZE) qr_columns(const float* a, fl
   DYNAMIC_SHARED(memory);
   const long long first_row = (long long)blockIdx.x * n;
   Columns columns;
-  columns.pivot_column = (float(*)[SIZE])memory;
+  columns.pivot_column = (float (*)[SIZE])memory;
   columns.h = h + first_row * n, columns.tau = tau + first_row;
   columns.n = n, columns.c = threadIdx.x, columns.j = 0;
   columns.load(a + first_row * n);

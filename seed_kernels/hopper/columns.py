@@ -2,9 +2,7 @@
 
 from functools import cache
 
-import torch
-
-from .runtime import Kernel, build
+from .runtime import Factor, Kernel, build
 
 LARGEST = 128
 
@@ -18,6 +16,6 @@ def kernel(size: int, device: int) -> Kernel:
     return Kernel(cubin(size), "qr_columns", "PPPi", device, threads=size, shared_bytes=8 * size)
 
 
-def factor(a: torch.Tensor, h: torch.Tensor, tau: torch.Tensor, batch: int, n: int, device: int) -> None:
-    size = 32 if n <= 32 else 64 if n <= 64 else 128
-    kernel(size, device).launch(batch, a.data_ptr(), h.data_ptr(), tau.data_ptr(), n)
+def prepare(batch: int, n: int, device: int) -> Factor:
+    launch = kernel(32 if n <= 32 else 64 if n <= 64 else 128, device).launch
+    return lambda a, h, tau: launch(batch, a, h, tau, n)

@@ -3,88 +3,154 @@
 // QR commutes with scaling the columns, and reflections keep a column's length. So one power of two
 // per column, chosen when it is read, holds every later value within FP16's range.
 
+enum Precision {
+  COARSE,  // 11-bit operands throughout, and sums between warpgroups in FP16
+  MEDIUM,  // 11-bit operands in the two tall products
+  FULL     // 22-bit operands
+};
+
 constexpr double EPS = 1.0 / (1 << 23);
 
-// With 11-bit operands a column gathers an error of about 5e-4 of its 2-norm, spread over n rows:
-// 0.8·√n times as much in the 1-norm. That may take half of the allowed 20·n·eps·‖A‖₁.
-constexpr double ROUNDING_ROOM = 0.5 * 20 * EPS / (0.8 * 5e-4);
+// At MEDIUM a column gathers an error of about 5e-4 of its 2-norm, spread over n rows: 0.8·√n times as
+// much in the 1-norm. That may take this share of the allowed 20·n·eps·‖A‖₁.
+constexpr double ERROR_SHARE = 0.47;
+// Hence the longest column that may have MEDIUM, in units of √n·‖A‖₁. The next four are shares of it.
+constexpr double MEDIUM_LENGTH = ERROR_SHARE * 20 * EPS / (0.8 * 5e-4);
+constexpr double COARSE_SHARE = 0.5;     // COARSE rounds up to ten times where MEDIUM rounds four times
+constexpr double MEDIUM_PRODUCT = 0.33;  // the most for one entry of Tᵀ·Vᵀ·x
+constexpr double COARSE_PRODUCT = 0.2;
+constexpr double COARSE_LENGTH = 0.42;  // the most for the length of Vᵀ·x
 // In a column that a few entries dominate, roundings do not average out.
 constexpr double PEAKED_PENALTY = 1.6;
+// Equal or slowly varying entries all round the same way, and so do sparse or flat reflectors. A column is
+// flat below this contrast, as a share of its squares; independent entries have 0.25 to 0.36.
+constexpr double FLAT_CONTRAST = 0.12;
+constexpr double STRUCTURE_PENALTY = 3.5;
 // A strip this far below the first one is under FP32's rank threshold, and is taken as zero.
 constexpr double RANK_THRESHOLD = 8 * EPS;
 
 struct Verdict {
-  float2 unit;  // undoes the scaling of this thread's columns
-  bool precise, negligible;
+  float2 unit;   // undoes the scaling of this thread's columns
+  float2 bound;  // see apply_panel
+  Precision precision;
+  bool negligible;
 };
 
-// The 1-norm and the squared 2-norm of this thread's part of column h, times `factor`.
-DEVICE float2 partial_norms(const Strip& x, int h, float factor) {
-  float sum[2] = {}, squares[2] = {};
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    UNROLL for (int i = 0; i < 32; i++) {
-      if (side(i) != h) continue;
-      const float value = x[slot][i] * factor;
-      sum[i & 1] += fabsf(value);
-      squares[i & 1] += value * value;
-    }
-  }
-  return make_float2(sum[0] + sum[1], squares[0] + squares[1]);
+DEVICE double widened(int upper_word) { return __hiloint2double(upper_word, 0); }
+
+DEVICE double over_four_lanes(double x) {
+  x += __shfl_xor_sync(ALL_LANES, x, 1);
+  return x + __shfl_xor_sync(ALL_LANES, x, 2);
 }
 
-DEVICE void share_norms(Shared& s, const Place& at, const Strip& x) {
-  UNROLL for (int h = 0; h < 2; h++) {
-    float2 part = partial_norms(x, h, 1.f);
-    double unit = 1;
-    if (part.x > 1e15f || (part.x < 1e-15f && part.x > 0.f)) {  // the squares left FP32's range
-      const int exponent = part.x > 1.f ? 80 : -80;
-      part = partial_norms(x, h, power_of_two(-exponent));
-      unit = power_of_two(exponent);
+// Sends the norms of this warpgroup's part of each column to every block. A thread
+// whose squares leave FP32's range scales its values, and returns the factor.
+DEVICE float2 share_norms(Shared& s, const Place& at, Strip& strip) {
+  float sum[4], squares[4], contrast[4], scale[2] = {1.f, 1.f};
+  ROLLED
+  for (bool again = false;; again = true) {
+    UNROLL
+    for (int i = 0; i < 4; i++) sum[i] = squares[i] = contrast[i] = 0.f;
+    FOR_ACTIVE (slot, strip) {
+      UNROLL
+      for (int i = 0; i < 32; i++) {
+        sum[i & 3] += fabsf(strip.x[slot][i]);
+        squares[i & 3] += strip.x[slot][i] * strip.x[slot][i];
+        const float step = fabsf(strip.x[slot][i]) - fabsf(strip.x[slot][i ^ 1]);
+        if (i & 1) contrast[(i & 2) + (i >> 2 & 1)] += step * step;
+      }
     }
-    double2 norms = make_double2(part.x * unit, part.y * unit * unit);
-    UNROLL for (int distance = 1; distance <= 2; distance *= 2) {
-      norms.x += __shfl_xor_sync(ALL_LANES, norms.x, distance);
-      norms.y += __shfl_xor_sync(ALL_LANES, norms.y, distance);
+    if (again) break;
+    UNROLL
+    for (int h = 0; h < 2; h++) {
+      const float size = sum[2 * h] + sum[2 * h + 1];
+      scale[h] = size > 1e15f ? 0x1p-80f : size < 1e-15f && size > 0.f ? 0x1p80f : 1.f;
     }
-    double2* target = &s.norms[at.tile(0)][at.column + h];
+    if (!__any_sync(ALL_LANES, scale[0] != 1.f || scale[1] != 1.f)) break;
+    UNROLL
+    for (int slot = 0; slot < SLOTS; slot++) scale_columns(strip.x[slot], make_float2(scale[0], scale[1]));
+  }
+  if (CLUSTER > 1) {
+    wait_cluster();
+    if (at.thread == 0) mbarrier_expect(&s.signals[NORMS], sizeof s.norms);
+  }
+  const float2 undo = make_float2(inverse_of_power(scale[0]), inverse_of_power(scale[1]));
+  UNROLL
+  for (int h = 0; h < 2; h++) {
+    const double unit = h ? undo.y : undo.x;
+    const Norms norms{over_four_lanes((squares[2 * h] + squares[2 * h + 1]) * unit * unit),
+                      __double2hiint(over_four_lanes((sum[2 * h] + sum[2 * h + 1]) * unit)),
+                      __double2hiint(over_four_lanes((contrast[2 * h] + contrast[2 * h + 1]) * unit * unit))};
+    Norms* target = &s.norms[2 * at.rank + at.group][32 * h + at.column / 2];
     if (CLUSTER == 1 && at.row == 0) *target = norms;
     if (CLUSTER > 1)
-      for (int rank = at.lane & 3; rank < CLUSTER; rank += 4) store_to_peer(target, rank, norms);
+      for (int rank = at.lane & 3; rank < CLUSTER; rank += 4)
+        send_to_peer(target, &s.signals[NORMS], rank, norms);
   }
+  return undo;
 }
 
 // The upper words of non-negative doubles sort as the doubles do, and a warp has a one-step integer maximum.
 DEVICE int warp_maximum(double a, double b) {
-  return __reduce_max_sync(ALL_LANES, max(__double2hiint(fabs(a)), __double2hiint(fabs(b))));
+  return __reduce_max_sync(ALL_LANES, max(__double2hiint(a) & 0x7fffffff, __double2hiint(b) & 0x7fffffff));
 }
-DEVICE double widened(int upper_word) { return __hiloint2double(upper_word, 0); }
+
+DEVICE bool warp_any(const bool (&votes)[2]) { return __any_sync(ALL_LANES, votes[0] || votes[1]); }
+
+// The first strip's largest norms travel in one word. Their sign bits say that they have come, and
+// whether that strip is flat or peaked.
+DEVICE void await_first_norms(Shared& s, const Place& at, const u64* word, u64 seen) {
+  ROLLED
+  for (int tries = 0; __any_sync(ALL_LANES, !seen); tries++) seen = load_relaxed(word), check_patience(tries);
+  if (at.lane == 0) s.first_strip_norms = seen << 1 >> 1;
+}
 
 // Scales the strip. Any column's 1-norm is a lower bound of ‖A‖₁; this uses the first strip's and its own.
-DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& x, int strip, int n, int2* first_strip_norms) {
-  double sum[2] = {}, squares[2] = {}, exposure[2];
+DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, float2 undo, int index, int n,
+                           u64* first_norms) {
+  const bool is_first = index == 0;
+  double sum[2] = {}, squares[2] = {}, contrast[2] = {};
+  bool peaked[2], flat[2];
   int exponent[2];
-  UNROLL for (int h = 0; h < 2; h++) {
-    const int column = 2 * at.lane + h;
-    UNROLL for (int group = 0; group < WARPGROUPS; group++) {
-      const double2 part = s.norms[group][column];
-      sum[h] += part.x, squares[h] += part.y;
+  UNROLL
+  for (int h = 0; h < 2; h++) {
+    _Pragma("unroll 4")
+    for (int group = 0; group < WARPGROUPS; group++) {
+      const Norms part = s.norms[group][32 * h + at.lane];
+      sum[h] += widened(part.sum), squares[h] += part.squares, contrast[h] += widened(part.contrast);
     }
-    const bool peaked = sum[h] * sum[h] < 0.3 * n * squares[h];
-    exposure[h] = squares[h] * (peaked ? PEAKED_PENALTY * PEAKED_PENALTY : 1.0);
+    peaked[h] = sum[h] * sum[h] < 0.3 * n * squares[h];
+    flat[h] = contrast[h] < FLAT_CONTRAST * squares[h];
     exponent[h] = min(max((__double2hiint(sum[h]) >> 20 & 0x7ff) - 1023 - 13, -126), 126);
     const double noise = power_of_two(-exponent[h]) * (EPS / 2);
-    if (at.warp == 0) s.negligible[column] = fmaxf(squares[h] * noise * noise, 1e-24f);
+    if (at.warp == 0) s.negligible[2 * at.lane + h] = fmaxf(squares[h] * noise * noise, 1e-24f);
     exponent[h] = __shfl_sync(ALL_LANES, exponent[h], at.column / 2);
   }
-  const int2 own = make_int2(warp_maximum(sum[0], sum[1]), warp_maximum(squares[0], squares[1]));
-  if (strip == 0 && at.rank == 0 && at.thread == 0) *first_strip_norms = own;
-  const int2 first = strip == 0 ? own : s.first_strip_norms;
-  const double room = ROUNDING_ROOM * widened(max(own.x, first.x));
-  Verdict verdict;
-  verdict.precise = widened(warp_maximum(exposure[0], exposure[1])) > room * room * n;
-  verdict.negligible = strip > 0 && widened(own.y) <= RANK_THRESHOLD * RANK_THRESHOLD * widened(first.y);
-  verdict.unit = make_float2(power_of_two(exponent[0]), power_of_two(exponent[1]));
+  const int own_sum = warp_maximum(sum[0], sum[1]), own_squares = warp_maximum(squares[0], squares[1]);
+  const bool is_peaked = warp_any(peaked), is_flat = warp_any(flat);
+  if (is_first && at.rank == 0 && at.thread == 0)
+    store_relaxed(first_norms,
+                  1ull << 63 | (u64)own_sum << 32 | (u32)(is_peaked || is_flat) << 31 | own_squares);
+  const u64 first = is_first ? 0 : s.first_strip_norms;
+  const double longest = MEDIUM_LENGTH * widened(max(own_sum, (int)(first >> 32))) * (n * fast_rsqrt(n));
+  // A panel over m rows rounds 64/m of a column that keeps its length, and these shares add up.
+  const float rounded = fmaxf(1.f, __logf(__fdividef(n + 32, n + 32 - 64 * index)));
+  const double penalty = is_flat || (int)first < 0 ? STRUCTURE_PENALTY : is_peaked ? PEAKED_PENALTY : 1.0;
+  const double exposed = rounded * penalty * penalty * widened(own_squares), room = longest * longest;
   const float2 factor = make_float2(power_of_two(-exponent[0]), power_of_two(-exponent[1]));
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) scale_columns(x[slot], verdict.negligible ? make_float2(0.f, 0.f) : factor);
+
+  Verdict verdict;
+  verdict.precision = (Precision)uniform(exposed > room                                 ? FULL
+                                         : exposed > COARSE_SHARE * COARSE_SHARE * room ? MEDIUM
+                                                                                        : COARSE);
+  verdict.negligible = uniform(!is_first && widened(own_squares) <= RANK_THRESHOLD * RANK_THRESHOLD *
+                                                                        widened(first & 0x7fffffff));
+  verdict.unit = make_float2(power_of_two(exponent[0]), power_of_two(exponent[1]));
+  const double bound = longest * (verdict.precision == MEDIUM ? MEDIUM_PRODUCT : COARSE_PRODUCT);
+  verdict.bound = make_float2(bound * factor.x, bound * factor.y);
+  const float2 scale =
+      verdict.negligible ? make_float2(0.f, 0.f) : make_float2(factor.x * undo.x, factor.y * undo.y);
+  UNROLL
+  for (int slot = 0; slot < SLOTS; slot++) scale_columns(strip.x[slot], scale);
   return verdict;
 }

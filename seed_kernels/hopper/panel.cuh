@@ -1,132 +1,146 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
 
-// Puts the active tiles in shared memory as high + low. Each warpgroup scales its part of each column
-// on its own, so a column that the updates have all but cancelled still gets its 22 bits.
-DEVICE float2 stage_panel(Shared& s, const Place& at, const Strip& x, int diagonal, int tiles) {
-  float largest[2] = {0.f, 0.f};
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < diagonal || at.tile(slot) >= tiles) continue;
-    UNROLL for (int i = 0; i < 32; i++) largest[side(i)] = fmaxf(largest[side(i)], fabsf(x[slot][i]));
+// Every block of the cluster runs the same chain, which is quicker than sending its results round.
+// The copy engine takes the top square to the other blocks while the Gram matrix is formed.
+DEVICE void share_top(Shared& s, const Place& at, const Strip& strip, int diagonal) {
+  const bool owner = strip.tile(at, 0) == diagonal;
+  if (CLUSTER > 1) arrive_cluster();
+  if (owner) {
+    const Fragment& x = strip.x[0];
+    UNROLL
+    for (int i = 0; i < 32; i++)
+      if (!side(i)) *(float2*)&s.square[1].values[at.n(i)][at.column] = make_float2(x[i], x[i + 2]);
+  }
+  if (CLUSTER == 1) return;
+  wait_cluster();
+  if (owner) {
+    fence_async_shared();
+    sync_threads(OWN_WARPGROUP + at.group, 128);
+    const int peer = at.thread & 127;
+    if (peer < CLUSTER && peer != at.rank) copy_to_peer(&s.square[1], sizeof(Square), &s.signals[TOP], peer);
+  } else if (at.thread == 0 && diagonal % CLUSTER != at.rank) {
+    mbarrier_expect(&s.signals[TOP], sizeof(Square));
+  }
+}
+
+// Each warpgroup scales its part of each column on its own, so that a column which the updates have all
+// but cancelled still gets its 22 bits.
+DEVICE int2 local_exponents(const Strip& strip) {
+  float largest[4] = {};
+  FOR_ACTIVE (slot, strip) {
+    UNROLL
+    for (int i = 0; i < 32; i++) largest[i & 3] = fmaxf(largest[i & 3], fabsf(strip.x[slot][i]));
   }
   int exponent[2];
-  UNROLL for (int h = 0; h < 2; h++) {
-    largest[h] = fmaxf(largest[h], __shfl_xor_sync(ALL_LANES, largest[h], 1));
-    largest[h] = fmaxf(largest[h], __shfl_xor_sync(ALL_LANES, largest[h], 2));
-    exponent[h] = max((__float_as_int(largest[h]) >> 23) - 127 - 10, -50);
+  UNROLL
+  for (int h = 0; h < 2; h++) {
+    float value = fmaxf(largest[2 * h], largest[2 * h + 1]);
+    value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 1));
+    value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, 2));
+    exponent[h] = max((__float_as_int(value) >> 23) - 127 - 10, -50);
   }
-  const float2 unit = make_float2(power_of_two(exponent[0]), power_of_two(exponent[1]));
-  if (at.row == 0) *(float2*)&s.local_unit[at.group][at.column] = unit;
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < diagonal || at.tile(slot) >= tiles) continue;
-    Fragment scaled;
-    UNROLL for (int i = 0; i < 32; i++) scaled[i] = x[slot][i] * power_of_two(-exponent[side(i)]);
-    store_split(at, scaled, s.operand[0][at.group][slot], s.operand[1][at.group][slot]);
-  }
-  fence_async_shared();
-  sync_threads(2 + at.group, 128);
-  return unit;
+  return make_int2(exponent[0], exponent[1]);
 }
 
-DEVICE void form_gram(Shared& s, const Place& at, Phases& phases, float2 unit, int diagonal, int tiles) {
-  Fragment gram;
-  clear(gram);
-  const Tile *high = s.operand[0][at.group], *low = s.operand[1][at.group];
-  const int first = (diagonal - at.tile(0) + WARPGROUPS - 1) / WARPGROUPS;
-  _Pragma("unroll 1") for (int slot = first; at.tile(slot) < tiles; slot++) {
-    start_shared_product(gram, high + slot, low + slot);
-    start_shared_product(gram, low + slot, high + slot);
-    finish_products(gram);
+// Moves the active tiles to shared memory as high + low, and leaves highᵀ·(high + 2·low) in square 0.
+// Its symmetric part is the Gram matrix, for two products instead of three.
+DEVICE void form_gram(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal) {
+  const int2 exponent = local_exponents(strip);
+  const float2 unit = make_float2(power_of_two(exponent.x), power_of_two(exponent.y));
+  if (at.row == 0) *(float2*)&s.local_unit[at.group][at.column] = unit;
+  Fragment gram, cross;
+  clear(gram), clear(cross);
+  FOR_ACTIVE (slot, strip) {
+    Tile &high_tile = s.operand[0][strip.first + 2 * slot], &low_tile = s.operand[1][strip.first + 2 * slot];
+    Halves high, low;
+    scale_columns(strip.x[slot], make_float2(power_of_two(-exponent.x), power_of_two(-exponent.y)));
+    split(strip.x[slot], high, low);
+    store_shared(at, high, high_tile), store_shared(at, low, low_tile);
+    fence_async_shared();
+    sync_threads(OWN_WARPGROUP + at.group, 128);
+    start_product<false>(cross, high, &low_tile);
+    start_product<false>(gram, high, &high_tile);
+    finish_products(gram), finish_products(cross);
   }
-  _Pragma("unroll 1") for (int slot = first; at.tile(slot) < tiles; slot++) {
-    start_shared_product(gram, high + slot, high + slot);
-    finish_products(gram);
+  if (strip.count > 0) {
+    UNROLL
+    for (int i = 0; i < 32; i++)
+      gram[i] =
+          (gram[i] + 2.f * cross[i]) * (side(i) ? unit.y : unit.x) * by_column(s.local_unit[at.group], at, i);
   }
-  scale_columns(gram, unit);
-  UNROLL for (int i = 0; i < 32; i++) gram[i] *= s.local_unit[at.group][at.n_column(i)];
+  // Waiting here also tells the sender, through the sum, that it may overwrite its copy.
+  if (CLUSTER > 1 && diagonal % CLUSTER != at.rank) phases.wait(s, TOP);
   sum_over_strip(s, at, phases, gram);
   if (at.group != 0) return;
-  UNROLL for (int i = 0; i < 32; i++)
-    if (!side(i)) *(float2*)&s.square[0].values[at.n_column(i) * PITCH + at.column] = make_float2(gram[i], gram[i + 2]);
+  UNROLL
+  for (int i = 0; i < 32; i++)
+    if (!side(i))
+      *(float2*)&s.square[0].values[at.n_column(i)][at.column] = make_float2(gram[i], gram[i + 2]);
 }
 
-// Every block of the cluster runs the same chain, which is quicker than sending its results round.
-DEVICE void share_top(Shared& s, const Place& at, Phases& phases, const Strip& x, int diagonal) {
-  Fragment top;
-  clear(top);
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) != diagonal) continue;
-    UNROLL for (int i = 0; i < 32; i++) top[i] = x[slot][i];
+// Multiplies the panel by M: columns before `stop` become reflectors, and later ones are reflected.
+DEVICE void combine_columns(Shared& s, const Place& at, Strip& strip, int stop, int diagonal) {
+  constexpr float LIFT = 16384.f;  // keeps M's low halves out of FP16's subnormal range
+  Fragment m;
+  UNROLL
+  for (int i = 0; i < 32; i++) {
+    const float weight = LIFT * by_column(s.inverse_norm, at, i) * by_column(s.local_unit[at.group], at, i);
+    m[i] = by_column(s.square[1].values[at.column + side(i)], at, i) * weight;
   }
-  if (CLUSTER > 1) sum_over_strip(s, at, phases, top);
-  if (at.group == diagonal % 2) {
-    UNROLL for (int i = 0; i < 32; i++)
-      if (!side(i)) *(float2*)&s.square[1].values[at.n(i) * PITCH + at.column] = make_float2(top[i], top[i + 2]);
+  Halves high, low;
+  split(m, high, low);
+  const float2 factor =
+      make_float2(s.output_factor[at.column] * (1 / LIFT), s.output_factor[at.column + 1] * (1 / LIFT));
+  UNROLL
+  for (int slot = 0; slot < SLOTS; slot++) {
+    clear(strip.x[slot]);  // idle slots too, which frees their registers for the chain
+    if (slot >= strip.count) continue;
+    const int local = strip.first + 2 * slot;
+    split_product<true>(strip.x[slot], high, low, s.operand[0][local], s.operand[1][local]);
+    scale_columns(strip.x[slot], factor);
   }
-  if (CLUSTER > 1) __syncthreads();
-}
-
-// Columns [begin, stop) become reflectors, and later ones receive those reflections.
-DEVICE void combine_columns(Shared& s, const Place& at, Strip& x, int begin, int stop, int width, int diagonal,
-                            int tiles) {
-  constexpr float LIFT = 16384.f;  // keeps the coefficients' low halves out of FP16's subnormal range
-  const bool open[2] = {at.column >= begin && at.column < width, at.column + 1 >= begin && at.column + 1 < width};
-  Fragment coefficients;
-  UNROLL for (int i = 0; i < 32; i++) {
-    const int source = at.n_column(i);
-    const float weight = LIFT * s.inverse_norm[source] * s.local_unit[at.group][source];
-    const float value = s.square[1].values[(at.column + side(i)) * PITCH + source] * weight;
-    coefficients[i] = open[side(i)] ? value : 0.f;
-  }
-  u32 high[16], low[16];
-  split(coefficients, high, low);
-  const float2 factor = make_float2(open[0] ? s.output_factor[at.column] / LIFT : 1.f,
-                                    open[1] ? s.output_factor[at.column + 1] / LIFT : 1.f);
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < diagonal || at.tile(slot) >= tiles) continue;
-    UNROLL for (int i = 0; i < 32; i++) x[slot][i] = open[side(i)] ? 0.f : x[slot][i];
-    split_product<true>(x[slot], high, low, s.operand[0][at.group][slot], s.operand[1][at.group][slot]);
-    scale_columns(x[slot], factor);
-    if (at.tile(slot) != diagonal) continue;
-    UNROLL for (int i = 0; i < 32; i++) {
-      const int row = at.n(i), column = at.column + side(i);
-      if (row < stop && row <= column) x[slot][i] = row == column ? 1.f : 0.f;
-    }
+  if (strip.tile(at, 0) != diagonal) return;
+  UNROLL
+  for (int i = 0; i < 32; i++) {
+    const int row = at.n(i), column = at.column + side(i);
+    if (row <= min(column, stop - 1)) strip.x[0][i] = row == column;
   }
 }
 
 // After a restart the chain carried the earlier v, not the earlier V·Tᵀ. This supplies the missing T.
 DEVICE void join_t(Shared& s, const Place& at, int begin, int stop) {
   const int i = at.thread & 63;
-  _Pragma("unroll 1") for (int first = begin; first < stop; first += 16) {
+  ROLLED
+  for (int first = begin; first < stop; first += 16) {
     const int j = first + 4 * (at.thread >> 6);
     float sum[4] = {};
+    _Pragma("unroll 2")
     for (int k = 0; k < begin; k++) {
       const float t = k > i ? s.triangles[k][i] : k == i ? s.tau[i] : 0.f;
-      UNROLL for (int u = 0; u < 4; u++) sum[u] += t * s.triangles[min(j + u, stop - 1)][k];
+      UNROLL
+      for (int u = 0; u < 4; u++) sum[u] += t * s.triangles[min(j + u, stop - 1)][k];
     }
     __syncthreads();
-    UNROLL for (int u = 0; u < 4; u++)
+    UNROLL
+    for (int u = 0; u < 4; u++)
       if (i < begin && j + u < stop) s.triangles[j + u][i] = sum[u];
   }
 }
 
 // Leaves V in the strip, with its ones and zeros, and R, T and τ in shared memory.
-DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& x, int diagonal, int tiles, int n) {
+DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int n) {
   const int rows = n - 64 * diagonal, width = min(rows, 64);
-  _Pragma("unroll 1") for (int begin = 0; begin < width;) {
-    share_top(s, at, phases, x, diagonal);
-    const float2 unit = stage_panel(s, at, x, diagonal, tiles);
-    MARK(4);
-    form_gram(s, at, phases, unit, diagonal, tiles);
+  int begin = 0;
+  ROLLED
+  do {
+    share_top(s, at.afresh(), strip, diagonal);
+    form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    MARK(5);
-    const int stop = run_chain(s, at, begin, width, rows, n);
+    const int stop = uniform(run_chain(s, at.afresh(), begin, width, rows, n));
     __syncthreads();
-    MARK(6);
-    combine_columns(s, at, x, begin, stop, width, diagonal, tiles);
-    if (begin > 0 && rows > 64) join_t(s, at, begin, stop);
+    combine_columns(s, at.afresh(), strip, stop, diagonal);
+    if (begin > 0 && rows > 64) join_t(s, at.afresh(), begin, stop);
     __syncthreads();
-    MARK(7);
     begin = stop;
-  }
+  } while (begin < width);
 }

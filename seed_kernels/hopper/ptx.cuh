@@ -6,14 +6,26 @@
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-// No wait is endless: after about ten seconds the kernel traps, and the caller sees a CUDA error.
-constexpr long long PATIENCE_CYCLES = 20000000000LL;
+// No wait is endless: after this many tries, several seconds, the kernel faults and the caller sees a CUDA
+// error. A trap would be a second way out of every loop, which ptxas pays for with 5% of the speed.
+DEVICE void check_patience(int tries) {
+  if (tries >= 1 << 24) *(volatile int*)nullptr = 0;
+}
 
-DEVICE void check_patience(long long since) {
-  if (clock64() - since > PATIENCE_CYCLES) __trap();
+// Read afresh at each use, or the compiler works out every address at the start and spills them.
+DEVICE int thread_index() {
+  int index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  __builtin_assume(index >= 0 && index < 256);
+  return index;
 }
 
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+
+// The same pointer, but ptxas no longer derives it from a slow special register wherever it is needed.
+DEVICE void* pinned(void* shared) {
+  return __cvta_shared_to_generic(__reduce_max_sync(0xffffffffu, shared_address(shared)));
+}
 
 // ---- Arithmetic
 
@@ -29,7 +41,7 @@ DEVICE float fast_reciprocal(float x) {
   return y;
 }
 
-// Rounds to nearest. Left to itself, a tensor core would truncate, which triples the residual.
+// Rounds to nearest. Left to itself, a tensor core would truncate, and those errors all have one sign.
 DEVICE u32 pack_halves(float first, float second) {
   u32 pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
@@ -44,25 +56,28 @@ DEVICE float2 unpack_halves(u32 pair) {
   return v;
 }
 
+DEVICE u32 add_halves(u32 a, u32 b) {
+  u32 sum;
+  asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
+
+// Of each half, the larger magnitude; the signs mean nothing.
+DEVICE u32 larger_halves(u32 a, u32 b) {
+  u32 larger;
+  asm("max.xorsign.abs.f16x2 %0, %1, %2;" : "=r"(larger) : "r"(a), "r"(b));
+  return larger;
+}
+
 // ---- Barriers
 
 DEVICE void sync_threads(int barrier, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(count) : "memory");
 }
 
-// A named barrier, so warps may reach it from different loops.
-DEVICE bool sync_threads_or(int barrier, int count, bool vote) {
-  u32 any;
-  asm volatile("{.reg .pred p, q; setp.ne.u32 p, %3, 0; barrier.red.or.pred q, %1, %2, p; selp.u32 %0, 1, 0, q;}"
-               : "=r"(any)
-               : "r"(barrier), "r"(count), "r"((u32)vote)
-               : "memory");
-  return any;
-}
-
-DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-}
+// Relaxed: it only says that a buffer is free. A releasing one would wait for every store to global memory.
+DEVICE void arrive_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+DEVICE void wait_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 DEVICE void mbarrier_init(u64* barrier) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
@@ -71,16 +86,18 @@ DEVICE void mbarrier_init(u64* barrier) {
 }
 
 DEVICE void mbarrier_expect(u64* barrier, u32 bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)), "r"(bytes)
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+               "r"(bytes)
                : "memory");
 }
 
 DEVICE bool mbarrier_try(u64* barrier, u32 parity) {
   u32 done;
-  asm volatile("{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p;}"
-               : "=r"(done)
-               : "r"(shared_address(barrier)), "r"(parity)
-               : "memory");
+  asm volatile(
+      "{.reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2, 1000; selp.u32 %0, 1, 0, p;}"
+      : "=r"(done)
+      : "r"(shared_address(barrier)), "r"(parity)
+      : "memory");
   return done;
 }
 
@@ -92,22 +109,26 @@ DEVICE u32 peer_address(const void* pointer, int rank) {
   return address;
 }
 
-DEVICE void store_to_peer(int* target, int rank, int value) {
-  asm volatile("st.shared::cluster.s32 [%0], %1;" ::"r"(peer_address(target, rank)), "r"(value) : "memory");
+// Sends 16 bytes. They signal their own arrival, which spares the memory fence of a cluster barrier.
+template <class Value>
+DEVICE void send_to_peer(Value* target, u64* barrier, int rank, Value value) {
+  static_assert(sizeof(Value) == 16, "one vector");
+  uint4 v;
+  memcpy(&v, &value, 16);
+  asm volatile(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+          peer_address(target, rank)),
+      "r"(peer_address(barrier, rank)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+      : "memory");
 }
 
-DEVICE void store_to_peer(double2* target, int rank, double2 value) {
-  asm volatile("st.shared::cluster.v2.f64 [%0], {%1, %2};" ::"r"(peer_address(target, rank)), "d"(value.x),
-               "d"(value.y)
-               : "memory");
-}
-
-// The data signals its own arrival, which spares the memory fence of a cluster barrier.
-DEVICE void send_to_peer(float4* target, u64* barrier, int rank, float4 v) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
-                   peer_address(target, rank)),
-               "r"(peer_address(barrier, rank)), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
-               : "memory");
+// Copies a buffer to the same place in another block.
+DEVICE void copy_to_peer(void* buffer, u32 bytes, u64* barrier, int rank) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          peer_address(buffer, rank)),
+      "r"(shared_address(buffer)), "r"(bytes), "r"(peer_address(barrier, rank))
+      : "memory");
 }
 
 // ---- Global memory
@@ -118,8 +139,18 @@ DEVICE int load_acquire(const int* flag) {
   return value;
 }
 
-DEVICE void increment_release(int* flag) {
-  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(flag) : "memory");
+DEVICE void add_release(int* flag, int amount) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(flag), "r"(amount) : "memory");
+}
+
+DEVICE u64 load_relaxed(const u64* word) {
+  u64 value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+DEVICE void store_relaxed(u64* word, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
 DEVICE void prefetch_to_l2(const void* pointer) { asm volatile("prefetch.global.L2 [%0];" ::"l"(pointer)); }
@@ -129,21 +160,26 @@ DEVICE void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;"
 DEVICE void fence_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 DEVICE void bulk_load(void* target, const void* source, u32 bytes, u64* barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                   shared_address(target)),
-               "l"(source), "r"(bytes), "r"(shared_address(barrier))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+          shared_address(target)),
+      "l"(source), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
 }
 
-DEVICE void bulk_store(void* target, const void* source, u32 bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(target),
-               "r"(shared_address(source)), "r"(bytes)
-               : "memory");
+// Copies 4 or 16 bytes to shared memory past the registers, or writes zeros if not `inside`.
+template <int BYTES>
+DEVICE void start_copy(void* target, const void* source, bool inside) {
+  const u32 address = shared_address(target), bytes = inside ? BYTES : 0;
+  if (BYTES == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes)
+                 : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source), "r"(bytes)
+                 : "memory");
 }
 
-DEVICE void finish_bulk_stores() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;" ::: "memory");
-}
+DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // ---- Tensor cores. tiles.cuh describes the layouts.
 
@@ -153,47 +189,52 @@ DEVICE void store_matrices(void* row, u32 a, u32 b, u32 c, u32 d) {
                : "memory");
 }
 
-#define EIGHT(d, i) \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+DEVICE void load_matrices(u32* words, const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// One warp's d = c + a·b, 16×8.
+DEVICE void small_product(float* d, const float* c, const u32 (&a)[4], uint2 b) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%10, %11, %12, %13};"
+      : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.x), "r"(b.y), "f"(c[0]), "f"(c[1]), "f"(c[2]),
+        "f"(c[3]));
+}
+
+#define EIGHT(d, i)                                                                           \
+  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
+      "+f"(d[i + 6]), "+f"(d[i + 7])
 #define SUMS(d) EIGHT(d, 0), EIGHT(d, 8), EIGHT(d, 16), EIGHT(d, 24)
 #define FOUR(a, i) "r"(a[i]), "r"(a[i + 1]), "r"(a[i + 2]), "r"(a[i + 3])
-#define WGMMA                                                                                      \
-  "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, "   \
+#define WGMMA                                                                                       \
+  "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, "    \
   "%10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, " \
   "%29, %30, %31}, "
 
-// An unswizzled operand: its address, and the strides between 8×8 cores along k and along n.
-DEVICE u64 descriptor(const void* tile, u64 k_stride, u64 n_stride) {
-  return (u64)((shared_address(tile) & 0x3ffff) >> 4) | (k_stride >> 4 << 16) | (n_stride >> 4 << 32);
-}
+// A descriptor holds an unswizzled operand's address and the strides between its 8×8 cores along k and
+// along n, all in units of 16 bytes. It is built here, out of the optimiser's sight, which would
+// otherwise keep a hundred of them in registers.
+#define NEXT_DESCRIPTOR(step) "add.u32 low, low, " step "; mov.b64 b, {low, %50};"
 
 // Starts d[m][n] += Σ a[m][k]·b[n][k], or with b[k][n] if TRANSPOSED; all sides are 64.
 template <bool TRANSPOSED>
 DEVICE void start_product(float (&d)[32], const u32 (&a)[16], const void* b) {
-  const u64 first = TRANSPOSED ? descriptor(b, 128, 1024) : descriptor(b, 1024, 128);
-  constexpr u64 step = TRANSPOSED ? 16 : 128;
-  asm volatile("wgmma.fence.sync.aligned;"                       //
-               WGMMA "{%32, %33, %34, %35}, %48, 1, 1, 1, %52;"  //
-               WGMMA "{%36, %37, %38, %39}, %49, 1, 1, 1, %52;"  //
-               WGMMA "{%40, %41, %42, %43}, %50, 1, 1, 1, %52;"  //
-               WGMMA "{%44, %45, %46, %47}, %51, 1, 1, 1, %52;"
-               : SUMS(d)
-               : FOUR(a, 0), FOUR(a, 4), FOUR(a, 8), FOUR(a, 12), "l"(first), "l"(first + step),
-                 "l"(first + 2 * step), "l"(first + 3 * step), "n"((int)TRANSPOSED)
-               : "memory");
-}
-
-// Starts d[m][n] += Σ a[m][k]·b[n][k] with both operands in shared memory.
-DEVICE void start_shared_product(float (&d)[32], const void* a, const void* b) {
-  const u64 x = descriptor(a, 1024, 128), y = descriptor(b, 1024, 128);
-  asm volatile("wgmma.fence.sync.aligned;"        //
-               WGMMA "%32, %33, 1, 1, 1, 0, 0;"  //
-               WGMMA "%34, %35, 1, 1, 1, 0, 0;"  //
-               WGMMA "%36, %37, 1, 1, 1, 0, 0;"  //
-               WGMMA "%38, %39, 1, 1, 1, 0, 0;"
-               : SUMS(d)
-               : "l"(x), "l"(y), "l"(x + 128), "l"(y + 128), "l"(x + 256), "l"(y + 256), "l"(x + 384), "l"(y + 384)
-               : "memory");
+  constexpr int K = TRANSPOSED ? 8 : 64, N = TRANSPOSED ? 64 : 8;
+  asm volatile(
+      "{.reg .b32 low; .reg .b64 b; shr.u32 low, %48, 4; and.b32 low, low, 0x3fff; "
+      "wgmma.fence.sync.aligned;" NEXT_DESCRIPTOR("%49") WGMMA
+      "{%32, %33, %34, %35}, b, 1, 1, 1, %52;" NEXT_DESCRIPTOR("%51") WGMMA
+      "{%36, %37, %38, %39}, b, 1, 1, 1, %52;" NEXT_DESCRIPTOR("%51") WGMMA
+      "{%40, %41, %42, %43}, b, 1, 1, 1, %52;" NEXT_DESCRIPTOR("%51") WGMMA
+      "{%44, %45, %46, %47}, b, 1, 1, 1, %52;}"
+      : SUMS(d)
+      : FOUR(a, 0), FOUR(a, 4), FOUR(a, 8), FOUR(a, 12), "r"(shared_address(b)), "n"(K << 16), "n"(N),
+        "n"(2 * K), "n"((int)TRANSPOSED)
+      : "memory");
 }
 
 DEVICE void finish_products(float (&d)[32]) {

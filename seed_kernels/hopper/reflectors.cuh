@@ -1,122 +1,184 @@
 // Finished panels on their way from one strip to the later ones, and their application.
 
-// One matrix's part of the workspace. A panel has `tiles` tiles of V and then -Tᵀ, in the very layout
-// that wgmma reads, so that a tile moves with one instruction to the copy engine.
+enum Part { HIGH = 1, LOW = 0x100 };  // what a block adds to a panel's flag when it has written that part
+
+// One matrix's part of the workspace. A panel is -Tᵀ and then each block's tiles of V, in the very
+// layout of shared memory, so that a block fetches its part with one instruction to the copy engine.
 struct Panels {
-  SplitTile* store;
-  int* arrivals;  // per panel: how many blocks of its cluster have written their part
+  Tile* store;
+  int* flags;
   int tiles;
 
-  DEVICE SplitTile& v(int panel, int tile) const { return store[panel * (tiles + 1) + tile]; }
-  DEVICE SplitTile& t(int panel) const { return v(panel, tiles); }
+  static DEVICE int per_block(int tiles) { return (u32)(tiles + CLUSTER - 1) / CLUSTER; }
+  static DEVICE int size(int tiles) { return 2 + 2 * CLUSTER * per_block(tiles); }
+  DEVICE Tile* t(int panel) const { return store + panel * size(tiles); }
+  DEVICE Tile* v(int panel, int rank, Part part) const {
+    return t(panel) + 2 + (part == LOW ? CLUSTER + rank : rank) * per_block(tiles);
+  }
 };
 
 // Warp 0 brings panels into shared memory, a step ahead of their use when they are ready in time.
+// The high half of panel p goes to buffer p % 2, and its low half, if needed, to the other.
 struct Feed {
-  int ready = 0, requested = 0;
+  int high_ready = 0, low_ready = 0, requested = 0;
 
   // One look covers 32 panels, so a strip that is far behind the front seldom looks at all.
-  DEVICE bool has(const Place& at, const Panels& panels, int panel) {
-    if (panel < ready) return true;
-    const int mine = ready + at.lane;
-    const bool done = mine < panels.tiles && load_acquire(panels.arrivals + mine) == CLUSTER;
-    ready += __ffsll(~(u64)__ballot_sync(ALL_LANES, done)) - 1;
+  DEVICE void look(const Place& at, const Panels& panels) {
+    const int first = low_ready;
+    const int flag = first + at.lane < panels.tiles ? load_acquire(panels.flags + first + at.lane) : 0;
+    high_ready = first + __ffsll(~(u64)__ballot_sync(ALL_LANES, flag % LOW == CLUSTER)) - 1;
+    low_ready = first + __ffsll(~(u64)__ballot_sync(ALL_LANES, flag == CLUSTER * (HIGH + LOW))) - 1;
     __syncwarp();
     fence_async_global();
-    return panel < ready;
   }
 
-  DEVICE void copy(Shared& s, const Place& at, const Panels& panels, int panel, int buffer, bool low) {
-    const int group = at.lane & 1, slot = at.lane >> 1, tile = at.tile_of(group, slot);
-    const bool mine = slot < SLOTS && tile >= panel && tile < panels.tiles;
-    const int count = __popc(__ballot_sync(ALL_LANES, mine)) + (low ? 0 : 2);
-    if (at.lane == 0) mbarrier_expect(&s.loaded[buffer], count * sizeof(Tile));
-    __syncwarp();
-    if (mine) {
-      const SplitTile& v = panels.v(panel, tile);
-      bulk_load(&s.operand[buffer][group][slot], low ? &v.low : &v.high, sizeof(Tile), &s.loaded[buffer]);
+  DEVICE void request(Shared& s, const Place& at, const Panels& panels, int panel, Part part, bool wait) {
+    if (at.warp != 0 || (part == HIGH && panel < requested)) return;
+    const int& ready = part == HIGH ? high_ready : low_ready;
+    if (panel >= ready) {
+      int tries = 0;
+      ROLLED
+      do look(at, panels), check_patience(tries++);
+      while (wait && panel >= ready);
+      if (panel >= ready) return;
     }
-    if (at.lane == 31 && !low) bulk_load(&s.square[buffer].t, &panels.t(panel), sizeof(SplitTile), &s.loaded[buffer]);
+    if (part == HIGH) requested = panel + 1;
+    if (at.lane == 0) {
+      const int buffer = (panel + (part == LOW)) & 1, first = at.local(panel);
+      const u32 bytes = (at.local(panels.tiles) - first) * sizeof(Tile);
+      u64* signal = &s.signals[LOADED + buffer];
+      mbarrier_expect(signal, bytes + (part == HIGH ? sizeof(SplitTile) : 0));
+      if (bytes) bulk_load(&s.operand[buffer][first], panels.v(panel, at.rank, part) + first, bytes, signal);
+      if (part == HIGH) bulk_load(&s.square[buffer].t, panels.t(panel), sizeof(SplitTile), signal);
+    }
     __syncwarp();
   }
 
-  DEVICE void request(Shared& s, const Place& at, const Panels& panels, int panel, int buffer, bool wait) {
-    if (at.warp != 0 || panel < requested) return;
-    if (!has(at, panels, panel)) {
-      if (!wait) return;
-      const long long since = clock64();
-      while (!has(at, panels, panel)) check_patience(since);
-    }
-    copy(s, at, panels, panel, buffer, false);
-    requested = panel + 1;
+  // Lets a copy that has turned out needless land, so that its buffer can be used again.
+  DEVICE void drop(Shared& s, const Place& at, Phases& phases, int panel) {
+    if (at.thread == 0) s.requested = requested;
+    __syncthreads();
+    if (s.requested > panel) phases.wait(s, LOADED + (panel & 1));
+    __syncthreads();
+    requested = min(requested, panel);
   }
 };
 
-// x ← (I - V·Tᵀ·Vᵀ)·x. Unless `precise`, the two tall products take 11-bit operands.
-DEVICE void apply_panel(Shared& s, const Place& at, Phases& phases, Strip& x, int panel, int tiles, int buffer,
-                        bool precise) {
-  const Tile *v = s.operand[buffer][at.group], *v_low = s.operand[1][at.group];
-  u32 high[16], low[16];
+DEVICE bool exceeds(const Halves& w, float2 bound) {
+  u32 largest[2] = {w[0], w[1]};
+  UNROLL
+  for (int i = 2; i < 16; i++) largest[i & 1] = larger_halves(largest[i & 1], w[i]);
+  const float2 a = unpack_halves(largest[0]), b = unpack_halves(largest[1]);
+  return fmaxf(fabsf(a.x), fabsf(a.y)) > bound.x || fmaxf(fabsf(b.x), fabsf(b.y)) > bound.y;
+}
+
+// Nearly parallel reflectors make Vᵀx long, and T then cancels it but not its rounding.
+DEVICE bool length_exceeds(const Halves& w, float2 bound) {
+  float squares[2] = {};
+  UNROLL
+  for (int i = 0; i < 16; i++) {
+    const float2 pair = unpack_halves(w[i]);
+    squares[i & 1] += pair.x * pair.x + pair.y * pair.y;
+  }
+  UNROLL
+  for (int h = 0; h < 2; h++) {
+    squares[h] += __shfl_xor_sync(ALL_LANES, squares[h], 1);
+    squares[h] += __shfl_xor_sync(ALL_LANES, squares[h], 2);
+  }
+  constexpr float LIMIT = COARSE_LENGTH / COARSE_PRODUCT * COARSE_LENGTH / COARSE_PRODUCT;
+  return squares[0] > LIMIT * bound.x * bound.x || squares[1] > LIMIT * bound.y * bound.y;
+}
+
+// x ← (I - V·Tᵀ·Vᵀ)·x. Declines, with x unchanged, if one product in Vᵀx is above `bound`: the roundings
+// of a few large terms do not average out, as the choice of precision assumed.
+DEVICE bool apply_panel(Shared& s, const Place& at, Phases& phases, Strip& strip, int panel,
+                        Precision precision, float2 bound) {
+  const Tile *v = &s.operand[panel & 1][strip.first], *v_low = &s.operand[~panel & 1][strip.first];
+  const SplitTile& t = s.square[panel & 1].t;
+  Halves high, low;
   Fragment w;
   clear(w);
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < panel || at.tile(slot) >= tiles) continue;
-    if (precise) {
-      split(x[slot], high, low);
-      split_product<false>(w, high, low, v[slot], v_low[slot]);
-    } else {
-      round_to_halves(x[slot], high);
-      start_product<false>(w, high, v + slot);
+  if (precision == FULL) {
+    FOR_ACTIVE (slot, strip) {
+      split(strip.x[slot], high, low);
+      split_product<false>(w, high, low, v[2 * slot], v_low[2 * slot]);
+    }
+  } else {
+    FOR_ACTIVE (slot, strip) {
+      round_to_halves(strip.x[slot], high);
+      start_product<false>(w, high, v + 2 * slot);
       finish_products(w);
     }
   }
-  MARK(10);
-  sum_over_strip(s, at, phases, w);
-  MARK(11);
-  split(w, high, low);
-  clear(w);
-  split_product<false>(w, high, low, s.square[buffer].t.high, s.square[buffer].t.low);
-  if (precise) split(w, high, low);
-  else round_to_halves(w, high);
-  MARK(12);
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < panel || at.tile(slot) >= tiles) continue;
-    if (precise) {
-      split_product<true>(x[slot], high, low, v[slot], v_low[slot]);
-    } else {
-      start_product<true>(x[slot], high, v + slot);
-      finish_products(x[slot]);
+  bool too_large = false;
+  if (precision == COARSE) {
+    round_to_halves(w, high);
+    sum_over_strip(s, at, phases, high);
+    clear(w);
+    start_product<false>(w, high, &t.high);
+    too_large = length_exceeds(high, bound);
+    finish_products(w);
+  } else {
+    sum_over_strip(s, at, phases, w);
+    split(w, high, low);
+    clear(w);
+    split_product<false>(w, high, low, t.high, t.low);
+  }
+  round_to_halves(w, high);
+  if (precision == FULL) {
+    remainders(w, high, low);
+    FOR_ACTIVE (slot, strip) split_product<true>(strip.x[slot], high, low, v[2 * slot], v_low[2 * slot]);
+    return true;
+  }
+  if (__syncthreads_or(too_large || exceeds(high, bound))) return false;
+  FOR_ACTIVE (slot, strip) {
+    start_product<true>(strip.x[slot], high, v + 2 * slot);
+    finish_products(strip.x[slot]);
+  }
+  return true;
+}
+
+// Applies one panel, and returns after a block barrier. `more` says whether another follows.
+DEVICE void take_panel(Shared& s, const Place& at, Phases& phases, Feed& feed, const Panels& panels,
+                       Strip& strip, int panel, bool more, const Verdict& verdict) {
+  feed.request(s, at, panels, panel, HIGH, true);
+  Precision precision = verdict.precision;
+  if (precision != FULL && more) feed.request(s, at, panels, panel + 1, HIGH, false);
+  phases.wait(s, LOADED + (panel & 1));
+  ROLLED
+  for (;;) {
+    if (precision == FULL) {
+      feed.request(s, at, panels, panel, LOW, true);
+      phases.wait(s, LOADED + (~panel & 1));
     }
+    if (apply_panel(s, at.afresh(), phases, strip, panel, precision, verdict.bound)) break;
+    feed.drop(s, at, phases, panel + 1);
+    precision = FULL;
+  }
+  __syncthreads();
+}
+
+DEVICE void publish_v(const Place& at, const Panels& panels, const Strip& strip, int panel, Part part) {
+  Tile* v = panels.v(panel, at.rank, part) + strip.first;
+  FOR_ACTIVE (slot, strip) {
+    Halves high, low;
+    split(strip.x[slot], high, low);
+    store_global(at, part == HIGH ? high : low, v[2 * slot]);
   }
 }
 
-// Hands the strip's V and T to the later strips.
-DEVICE void publish_panel(Shared& s, const Place& at, const Panels& panels, const Strip& x, int panel) {
-  UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-    if (at.tile(slot) < panel || at.tile(slot) >= panels.tiles) continue;
-    store_split(at, x[slot], s.operand[0][at.group][slot], s.operand[1][at.group][slot]);
+// T falls to the warpgroup that has just run out of a tile.
+DEVICE void publish_t(const Shared& s, const Place& at, const Panels& panels, int panel) {
+  if (at.group * CLUSTER + at.rank != (panel + WARPGROUPS - 1) % WARPGROUPS) return;
+  const float2 tau = *(const float2*)&s.tau[at.column];
+  Fragment t;
+  UNROLL
+  for (int e = 0; e < 32; e++) {
+    const int j = at.column + side(e), i = at.n_column(e);
+    const float entry = by_column(s.triangles[j], at, e);
+    t[e] = i < j ? -entry : i > j ? 0.f : side(e) ? -tau.y : -tau.x;
   }
-  // T falls to the warpgroup that has just run out of a tile.
-  const bool writes_t = at.rank == (panel + CLUSTER - 1) % CLUSTER;
-  if (writes_t && at.group == (panel + WARPGROUPS - 1) % WARPGROUPS / CLUSTER) {
-    Fragment t;
-    UNROLL for (int e = 0; e < 32; e++) {
-      const int j = at.column + side(e), i = at.n_column(e);
-      t[e] = i < j ? -s.triangles[j][i] : i == j ? -s.tau[j] : 0.f;
-    }
-    store_split(at, t, s.square[0].t.high, s.square[0].t.low);
-  }
-  fence_async_shared();
-  __syncthreads();
-  if (at.warp != 0) return;
-  const int low = at.lane & 1, group = at.lane >> 1 & 1, slot = at.lane >> 2, tile = at.tile_of(group, slot);
-  if (slot < SLOTS && tile >= panel && tile < panels.tiles) {
-    SplitTile& v = panels.v(panel, tile);
-    bulk_store(low ? &v.low : &v.high, &s.operand[low][group][slot], sizeof(Tile));
-  }
-  if (at.lane == 31 && writes_t) bulk_store(&panels.t(panel), &s.square[0].t, sizeof(SplitTile));
-  finish_bulk_stores();
-  fence_async_global();
-  __syncwarp();
-  if (at.lane == 0) increment_release(panels.arrivals + panel);
+  Halves high, low;
+  split(t, high, low);
+  store_global(at, high, panels.t(panel)[0]), store_global(at, low, panels.t(panel)[1]);
 }

@@ -3,6 +3,7 @@
 import ctypes
 import struct
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,19 +13,23 @@ from cuda.bindings import driver, nvrtc
 
 FOLDER = Path(__file__).parent
 
-# torch.cuda.current_stream() builds an object, which takes as long as the 32×32 kernel runs.
-_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+Factor = Callable[[int, int, int], None]  # takes the addresses of A, H and τ
+
+# What torch's own compiled code calls. The public forms cost as much as the whole 32×32 kernel.
+try:
+    allocate = torch._C._dynamo.guards._empty_strided_cuda
+    current_device = torch._C._cuda_getDevice
+    current_stream = torch._C._cuda_getCurrentRawStream
+except AttributeError:
+    allocate = lambda size, stride, dtype: torch.empty(size, dtype=dtype, device="cuda")  # noqa: E731
+    current_device = torch.cuda.current_device
+    current_stream = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
 
 
 def checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
         raise RuntimeError(f"CUDA reported {result[0].name}.")
     return result[-1]
-
-
-@cache
-def is_hopper(device: int) -> bool:
-    return torch.cuda.get_device_capability(device) == (9, 0)
 
 
 @cache
@@ -53,17 +58,25 @@ def build(name: str, **constants: float) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-class Arguments(threading.local):
-    """A kernel's packed arguments. One per thread, as a launch reads them without the interpreter's lock."""
+class Launch(threading.local):
+    """One thread's arguments for a kernel. The driver reads them without the interpreter's lock."""
 
-    def __init__(self, signature: str, device: int) -> None:
-        self.values = ctypes.create_string_buffer(struct.calcsize(signature))
-        ends = [struct.calcsize(signature[: i + 1]) for i in range(len(signature))]
-        offsets = [end - struct.calcsize(code) for end, code in zip(ends, signature, strict=True)]
-        self.pointers = (ctypes.c_void_p * len(offsets))(
-            *(ctypes.addressof(self.values) + o for o in offsets)
-        )
-        self.address = ctypes.addressof(self.pointers)
+    def __init__(
+        self, signature: str, device: int, threads: int, shared_bytes: int, cooperative: bool
+    ) -> None:
+        values = ctypes.create_string_buffer(struct.calcsize(signature))
+        offsets = [struct.calcsize(f"{signature[:i]}0{code}") for i, code in enumerate(signature)]
+        self.pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
+        config = driver.CUlaunchConfig()
+        config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+        config.blockDimX, config.sharedMemBytes = threads, shared_bytes
+        if cooperative:
+            attribute = driver.CUlaunchAttribute()
+            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            attribute.value.cooperative = 1
+            config.attrs, config.numAttrs = [attribute], 1
+        self.parts = values, ctypes.addressof(self.pointers), config
+        self.grid_and_stream = None
         # A new thread has no context until something asks for one.
         if not int(checked(driver.cuCtxGetCurrent())):
             checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
@@ -87,49 +100,31 @@ class Kernel:
         shared_bytes: int,
         cluster: int = 0,
     ) -> None:
-        self.device, self.threads, self.shared_bytes, self.cluster = device, threads, shared_bytes, cluster
+        self.device = device
         self.pack = struct.Struct(signature).pack_into
-        self.arguments = Arguments(signature, device)
+        self.local = Launch(signature, device, threads, shared_bytes, cooperative=cluster > 0)
         self.module = checked(driver.cuModuleLoadData(cubin))
         self.function = checked(driver.cuModuleGetFunction(self.module, name.encode()))
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(self.function, limit, shared_bytes))
-        self.start = driver.cuLaunchCooperativeKernel if cluster else driver.cuLaunchKernel
-        self.extra = () if cluster else (0,)
-        self.resident_clusters = self._count_resident_clusters() if cluster else 0
+        if cluster > 1:
+            config = driver.CUlaunchConfig()
+            config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
+            config.gridDimX, config.blockDimX, config.sharedMemBytes = cluster, threads, shared_bytes
+            self.resident_clusters = checked(driver.cuOccupancyMaxActiveClusters(self.function, config))
+        else:
+            self.resident_clusters = torch.cuda.get_device_properties(device).multi_processor_count
 
-    def _count_resident_clusters(self) -> int:
-        if self.cluster == 1:
-            per_sm = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                self.function, self.threads, self.shared_bytes
-            )
-            return checked(per_sm) * torch.cuda.get_device_properties(self.device).multi_processor_count
-        config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = self.cluster, 1, 1
-        config.blockDimX, config.blockDimY, config.blockDimZ = self.threads, 1, 1
-        config.sharedMemBytes = self.shared_bytes
-        return checked(driver.cuOccupancyMaxActiveClusters(self.function, config))
-
-    def launch(self, blocks: int, *values: int) -> None:
-        arguments = self.arguments
-        self.pack(arguments.values, 0, *values)
-        stream = _raw_stream(self.device)
-        checked(
-            self.start(
-                self.function,
-                blocks,
-                1,
-                1,
-                self.threads,
-                1,
-                1,
-                self.shared_bytes,
-                stream,
-                arguments.address,
-                *self.extra,
-            )
-        )
+    def launch(self, blocks: int, *arguments: int) -> None:
+        local = self.local
+        values, pointers, config = local.parts
+        self.pack(values, 0, *arguments)
+        wanted = blocks, current_stream(self.device)
+        if wanted != local.grid_and_stream:
+            config.gridDimX, config.hStream = blocks, driver.CUstream(wanted[1])
+            local.grid_and_stream = wanted
+        checked(driver.cuLaunchKernelEx(config, self.function, pointers, 0))
 
     def zero_words(self, address: int, count: int) -> None:
-        _ = self.arguments.address  # gives a new thread its context
-        checked(driver.cuMemsetD32Async(address, 0, count, _raw_stream(self.device)))
+        _ = self.local.parts  # gives a new thread its context
+        checked(driver.cuMemsetD32Async(address, 0, count, current_stream(self.device)))

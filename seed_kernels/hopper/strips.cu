@@ -1,169 +1,130 @@
-// Left-looking blocked QR in one launch, for 128 < n ≤ 512·CLUSTER.
+// Left-looking blocked QR in one launch, for 128 < n ≤ 128·SLOTS·CLUSTER.
 //
 // A cluster takes a strip of 64 columns, applies the panels to its left as they appear, factors the
 // strip and publishes it. A is read once and H written once. Strips are handed out from left to right,
 // so a strip only ever waits for one that is already running, and spare SMs work ahead unasked.
 
+// Each builds on those before it.
 #include "ptx.cuh"
-#ifndef MARK
-#define MARK(phase)
-#endif
 #include "tiles.cuh"
-#include "chain.cuh"
+#include "sums.cuh"
 #include "norms.cuh"
+#include "chain.cuh"
 #include "panel.cuh"
 #include "reflectors.cuh"
+#include "traffic.cuh"
 
-struct Job {
-  int matrix, strip;
+// Waits on global memory fall to different warps, so that they overlap. Warp 0 feeds the panels.
+constexpr int NORMS_WARP = 1, TICKET_THREAD = 160, HIGH_THREAD = 192, LOW_THREAD = 224;
 
-  // Matrices go in groups, so that a panel is still in L2 when the next strip wants it.
-  DEVICE Job(int ticket, int batch, int tiles, int group_size) {
-    const int first = ticket / (group_size * tiles) * group_size, size = min(group_size, batch - first);
-    const int within = ticket - first * tiles;
-    strip = within / size;
-    matrix = first + within % size;
+DEVICE void send_ticket(Shared& s, const Place& at, int ticket) {
+  if (at.thread != TICKET_THREAD) return;
+  if (CLUSTER == 1) {
+    s.ticket.x = ticket;
+    return;
   }
-  DEVICE long long offset(int n) const { return (long long)matrix * n * n + 64 * strip; }
-};
-
-// `corner` points to this thread's first element of the tile, and `rows` and `columns` count from it.
-DEVICE void read_tile(Fragment& x, const float* corner, int n, int rows, int columns) {
-  UNROLL for (int i = 0; i < 32; i++) {
-    if (side(i)) continue;
-    const int row = 8 * (i >> 2) + (i & 1);
-    float2 pair = make_float2(0.f, 0.f);
-    if (row < rows && columns > 0) {
-      if (PAIRED) pair = __ldcs((const float2*)(corner + row * n));
-      else pair = make_float2(corner[row * n], columns > 1 ? corner[row * n + 1] : 0.f);
-    }
-    x[i] = pair.x, x[i + 2] = pair.y;
-  }
+  mbarrier_expect(&s.signals[TICKET], sizeof s.ticket);
+  if (at.rank > 0) return;
+  ROLLED
+  for (int rank = 0; rank < CLUSTER; rank++)
+    send_to_peer(&s.ticket, &s.signals[TICKET], rank, make_int4(ticket, 0, 0, 0));
 }
 
-DEVICE void write_tile(const Fragment& x, float* corner, int n, int rows, int columns) {
-  UNROLL for (int i = 0; i < 32; i++) {
-    const int row = 8 * (i >> 2) + (i & 1);
-    if (side(i) || row >= rows || columns <= 0) continue;
-    if (PAIRED) {
-      __stcs((float2*)(corner + row * n), make_float2(x[i], x[i + 2]));
-    } else {
-      corner[row * n] = x[i];
-      if (columns > 1) corner[row * n + 1] = x[i + 2];
-    }
-  }
+DEVICE void skip_panel(Shared& s, const Place& at) {
+  ROLLED
+  for (int i = at.thread; i < 64 * 64; i += THREADS) s.triangles[i >> 6][i & 63] = 0.f;
+  if (at.thread < 64) s.tau[at.thread] = 0.f;
+  __syncthreads();
 }
 
-// With one block to an SM nothing else hides the latency of device memory.
-DEVICE void prefetch_strip(const Place& at, const float* a, const Job& job, int n) {
-  const int column = 32 * (at.thread & 1);
-  if (64 * job.strip + column >= n) return;
-  for (int row = at.rank * 128 + at.thread / 2; row < n; row += 128 * CLUSTER)
-    prefetch_to_l2(a + job.offset(n) + row * n + column);
-}
-
-// `counters` starts as zeros: two words for the tickets, then per matrix two of norms and one per strip.
+// `counters` starts as zeros: 8 bytes for the tickets, 8 per matrix for norms, then 4 per strip for flags.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
-    qr_strips(const float* __restrict__ a, float* __restrict__ h, float* __restrict__ tau, SplitTile* workspace,
-              int* counters, int batch, int n, int group_size) {
+        qr_strips(const float* a, float* h, float* tau, Tile* workspace, int* counters, int batch, int n,
+                  int group_size) {
   DYNAMIC_SHARED(memory);
-  Shared& s = *(Shared*)memory;
-  const Place at;
+  Shared& s = *(Shared*)pinned(memory);
+  Place at(uniform(threadIdx.x >> 5));
   Phases phases;
-  const int tiles = (n + 63) / 64, clusters = gridDim.x / CLUSTER;
-  if (at.thread == 0) {
-    mbarrier_init(&s.loaded[0]), mbarrier_init(&s.loaded[1]);
-    mbarrier_init(&s.scattered), mbarrier_init(&s.gathered);
-  }
-  sync_strip();
-  MARK(-1);
+  const int tiles = (n + 63) / 64, clusters = gridDim.x / CLUSTER, tickets = batch * tiles;
+  int ticket = blockIdx.x / CLUSTER;
+  Job job(ticket, batch, tiles, group_size);
+  start_reading(s, at, a, job, n);
+  if (at.thread < SIGNALS) mbarrier_init(&s.signals[at.thread]);
+  __syncwarp();
+  if (CLUSTER > 1) arrive_cluster();
 
-  for (int ticket = blockIdx.x / CLUSTER; ticket < batch * tiles; ticket = s.next_strip) {
-    const Job job(ticket, batch, tiles, group_size);
-    const int strip = job.strip, columns = n - 64 * strip - at.column;
-    const long long corner = job.offset(n) + at.row * n + at.column;
-    int2* first_strip_norms = (int2*)counters + 1 + job.matrix;
-    const Panels panels{workspace + (long long)job.matrix * (tiles - 1) * (tiles + 1),
+  ROLLED
+  do {
+    at = at.afresh();
+    const int index = job.index, columns = n - 64 * index;
+    float *corner = h + job.offset(n), *strip_tau = tau + (long long)job.matrix * n + 64 * index;
+    u64* first_norms = (u64*)counters + 1 + job.matrix;
+    const Panels panels{workspace + (long long)job.matrix * (tiles - 1) * Panels::size(tiles),
                         counters + 2 + 2 * batch + job.matrix * tiles, tiles};
-    Strip x;
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-      const int top = 64 * at.tile(slot);
-      if (top < n) read_tile(x[slot], a + corner + top * n, n, n - top - at.row, columns);
-      else clear(x[slot]);
-    }
     Feed feed;
-    if (strip > 0) feed.request(s, at, panels, 0, 0, false);
-    share_norms(s, at, x);
-    MARK(0);
-    if (strip > 0) {
-      feed.request(s, at, panels, 0, 0, true);
-      if (at.thread == 0) s.first_strip_norms = __ldcg(first_strip_norms);
-    }
-    sync_strip();
-    const Verdict verdict = judge_strip(s, at, x, strip, n, first_strip_norms);
-    MARK(1);
+    const u64 norms_seen = index > 0 && at.warp == NORMS_WARP ? load_relaxed(first_norms) : 0;
+    if (index > 0 && at.warp == 0) feed.look(at, panels);
+    finish_copies();
+    __syncthreads();
+    Strip strip;
+    read_strip(s, at, strip, tiles);
+    __syncthreads();
+    if (index > 0 && feed.high_ready > 0) feed.request(s, at, panels, 0, HIGH, false);
+    const float2 undo = share_norms(s, at, strip);
+    if (index > 0 && at.warp == NORMS_WARP) await_first_norms(s, at, first_norms, norms_seen);
+    __syncthreads();
+    if (CLUSTER > 1) phases.wait(s, NORMS);
+    const Verdict verdict = judge_strip(s, at, strip, undo, index, n, first_norms);
+    __syncthreads();
 
-    if (verdict.negligible) {
-      phases.wait(&s.loaded[0], 0);
+    if (verdict.negligible) feed.drop(s, at, phases, 0);
+    ROLLED
+    for (int panel = 0; panel < index; panel++) {
+      if (!verdict.negligible)
+        take_panel(s, at, phases, feed, panels, strip, panel, panel + 1 < index, verdict);
+      at = at.afresh();
+      if (strip.tile(at, 0) == panel) {
+        scale_columns(strip.x[0], verdict.unit);
+        write_tile(at, strip.x[0], corner, panel, n, columns);
+        strip.shift();
+      }
+    }
+
+    int next = 0;
+    if (at.rank == 0 && at.thread == TICKET_THREAD) next = atomicAdd(counters, 1);
+    if (ticket + clusters < tickets)
+      prefetch_strip(at, a, Job(ticket + clusters, batch, tiles, group_size), n);
+    if (verdict.negligible)
+      skip_panel(s, at);
+    else
+      factor_panel(s, at, phases, strip, index, n);
+    at = at.afresh();
+    send_ticket(s, at, clusters + next);
+
+    // The high halves go first, since most strips need no more. A FULL strip expects a FULL neighbour.
+    const bool publishes = index + 1 < tiles, early = verdict.precision != FULL;
+    if (publishes) publish_v(at, panels, strip, index, HIGH), publish_t(s, at, panels, index);
+    __syncthreads();
+    if (publishes && early && at.thread == HIGH_THREAD) add_release(panels.flags + index, HIGH);
+    if (CLUSTER > 1) phases.wait(s, TICKET);
+    ticket = uniform(s.ticket.x);
+    if (CLUSTER > 1) arrive_cluster();
+    if (ticket < tickets) {
+      job = Job(ticket, batch, tiles, group_size);
+      start_reading(s, at, a, job, n);
+    }
+    if (publishes) {
+      publish_v(at, panels, strip, index, LOW);
       __syncthreads();
-      for (int i = at.thread; i < 64 * PITCH; i += THREADS) s.triangles[i / PITCH][i % PITCH] = 0.f;
-      if (at.thread < 64) s.tau[at.thread] = 0.f;
-      __syncthreads();
-    }
-    _Pragma("unroll 1") for (int panel = 0; panel < strip; panel++) {
-      if (!verdict.negligible) {
-        // High and low halves fill both buffers, so a precise strip cannot load ahead.
-        const int buffer = verdict.precise ? 0 : panel & 1;
-        feed.request(s, at, panels, panel, buffer, true);
-        if (verdict.precise) {
-          if (at.warp == 0) feed.copy(s, at, panels, panel, 1, true);
-          phases.wait(&s.loaded[1], 1);
-        } else if (panel + 1 < strip) {
-          feed.request(s, at, panels, panel + 1, buffer ^ 1, false);
-        }
-        phases.wait(&s.loaded[buffer], buffer);
-        MARK(2);
-        apply_panel(s, at, phases, x, panel, tiles, buffer, verdict.precise);
-        __syncthreads();
-        MARK(13);
-      }
-      UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-        if (at.tile(slot) != panel) continue;
-        scale_columns(x[slot], verdict.unit);
-        write_tile(x[slot], h + corner + 64 * panel * n, n, 64, columns);
-      }
-      MARK(3);
+      if (at.thread == LOW_THREAD) add_release(panels.flags + index, early ? LOW : HIGH + LOW);
     }
 
-    if (ticket + clusters < batch * tiles) prefetch_strip(at, a, Job(ticket + clusters, batch, tiles, group_size), n);
-    if (!verdict.negligible) factor_panel(s, at, phases, x, strip, tiles, n);
-    int next;
-    if (at.rank == 0 && at.thread == 32) next = clusters + atomicAdd(counters, 1);
-    if (strip + 1 < tiles) publish_panel(s, at, panels, x, strip);
-    MARK(8);
-
-    UNROLL for (int slot = 0; slot < SLOTS; slot++) {
-      const int top = 64 * at.tile(slot);
-      if (at.tile(slot) < strip || top >= n) continue;
-      if (at.tile(slot) == strip) {
-        UNROLL for (int i = 0; i < 32; i++) {
-          const int row = at.n(i), column = at.column + side(i);
-          if (row <= column) x[slot][i] = s.triangles[row][column] * (side(i) ? verdict.unit.y : verdict.unit.x);
-        }
-      }
-      write_tile(x[slot], h + corner + top * n, n, n - top - at.row, columns);
-    }
-    if (at.rank == 0 && at.thread < min(64, n - 64 * strip))
-      tau[(long long)job.matrix * n + 64 * strip + at.thread] = s.tau[at.thread];
-    if (at.rank == 0 && at.thread == 32) {
-      if (CLUSTER == 1) s.next_strip = next;
-      else for (int rank = 0; rank < CLUSTER; rank++) store_to_peer(&s.next_strip, rank, next);
-    }
-    fence_async_shared();
-    sync_strip();
-    MARK(9);
-  }
+    if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
+    FOR_ACTIVE (slot, strip) write_tile(at, strip.x[slot], corner, strip.tile(at, slot), n, columns);
+    if (at.rank == 0 && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
+  } while (ticket < tickets);
+  if (CLUSTER > 1) wait_cluster();
 }

@@ -1,0 +1,120 @@
+"""The Hopper kernel on a card. `harness evaluate seed_kernels/hopper` adds the whole robustness set."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+pytest.importorskip("cuda.bindings.nvrtc")
+
+from harness.problems.qr_v2.residuals import fast_shares
+from seed_kernels.hopper.kernel import custom_kernel
+from tests.support.hard_matrices import hard_matrices
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def seeded_hopper():
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("needs a Hopper GPU")
+    torch.manual_seed(0)
+
+
+def normal(batch, n):
+    return torch.randn(batch, n, n, device="cuda")
+
+
+def worst_share(a, outputs):
+    return fast_shares(a, *outputs).nan_to_num(torch.inf).max().item()
+
+
+def same(first, second):
+    return all(torch.equal(x, y) for x, y in zip(first, second, strict=True))
+
+
+@pytest.mark.parametrize("n", [1, 2, 33, 128, 129, 132, 191, 257, 384, 385, 448, 513, 576, 1025, 1088, 2052])
+def test_sizes_off_the_list(n):
+    a = normal(3, n)
+    before = a.clone()
+    assert worst_share(a, custom_kernel(a)) < 1
+    assert torch.equal(a, before)
+
+
+@pytest.mark.parametrize("n", [176, 476, 1024])
+def test_inputs_aimed_at_the_precision_guards(n):
+    shares = {name: worst_share(a, custom_kernel(a)) for name, a in hard_matrices(8, n, "cuda")}
+    assert max(shares.values()) < 1, shares
+
+
+@pytest.mark.parametrize("n", [32, 512])
+def test_strided_and_unaligned_inputs(n):
+    shifted = torch.randn(2 * n * n + 1, device="cuda")[1:].view(2, n, n)
+    for a in (shifted, normal(2, n).mT):
+        assert worst_share(a, custom_kernel(a)) < 1
+
+
+@pytest.mark.parametrize("n", [32, 176, 1024])
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_poison_ends_and_stays_in_its_matrix(n, poison):
+    a = normal(4, n)
+    a[1, 3, 0] = a[2, n // 2, n - 2] = poison
+    h, tau = custom_kernel(a)
+    clean = [0, 3]
+    assert worst_share(a[clean], (h[clean], tau[clean])) < 1
+    assert not h[1].isfinite().all()
+    assert not h[2].isfinite().all()
+
+
+@pytest.mark.parametrize(("batch", "n"), [(20, 32), (300, 512), (20, 1024), (2, 2048)])
+def test_result_depends_on_no_earlier_call_and_no_neighbour(batch, n):
+    a = normal(batch, n)
+    first = custom_kernel(a)
+    kept = [x.clone() for x in first]
+    custom_kernel(normal(batch, n).triu() * 1e20)
+    assert same(first, kept)
+    assert same(custom_kernel(a), kept)
+    assert same(custom_kernel(a[-1:]), [x[-1:] for x in kept])
+
+
+@pytest.mark.parametrize("n", [32, 352, 1024])
+def test_runs_on_the_current_stream(n):
+    source = normal(4, n)
+    expected, a = custom_kernel(source), torch.zeros_like(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(50_000_000)  # a launch on any other stream would see the zeros
+        a.copy_(source)
+        outputs = custom_kernel(a)
+    torch.cuda.synchronize()
+    assert same(outputs, expected)
+
+
+@pytest.mark.parametrize("n", [32, 352])
+def test_new_threads_may_call_at_once(n):
+    inputs = [normal(4, n) for _ in range(16)]
+    expected = [custom_kernel(a) for a in inputs]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(map(same, pool.map(custom_kernel, inputs), expected))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(3000, 129), (640, 512), (100, 513), (4, 2049)])
+def test_workspace_is_bounded(batch, n):
+    a = normal(batch, n)
+    torch.cuda.reset_peak_memory_stats()
+    outputs = custom_kernel(a)
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 3 * a.nbytes + 64 * 2**20
+    assert outputs[0].shape == a.shape
+
+
+@pytest.mark.parametrize("n", [32, 352])
+def test_graph_replay_sees_new_values(n):
+    a = normal(4, n)
+    custom_kernel(a)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = custom_kernel(a)
+    for _ in range(2):
+        a.normal_()
+        graph.replay()
+        assert worst_share(a, outputs) < 1
