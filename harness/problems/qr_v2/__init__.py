@@ -20,6 +20,13 @@ SEEDS = (
         "Blocked Householder with Triton kernels for the panel and the update.",
         device_types=("cuda",),
     ),
+    Seed(
+        "hopper",
+        "register-strips",
+        "Left-looking strips in tensor-core accumulators, with Gram-matrix panels, in one launch.",
+        device_types=("cuda",),
+        architectures=("sm_90",),
+    ),
 )
 
 
