@@ -44,17 +44,19 @@ def compare_with_slowed(backend, source, names, count):
             raise SystemExit(f"{verdict.status}: {verdict.message}")
         return verdict.cases[0]
 
-    def slowed_by(us):
+    def slowed_by(us, shape):
         text = SLOWED.format(shape=shape, cycles=max(1, round(us * 2000)), seconds=us / 1e6)
         return source.with_file(ENTRY_FILE, source.files[ENTRY_FILE] + text)
 
     usual = timed(source)
     shape = tuple(map(int, usual.shape.split("x")))
     wanted = usual.us / 0.95 - usual.us
-    slowed = slowed_by(2 * wanted - (timed(slowed_by(wanted)).us - usual.us))  # the launch takes time too
+    overshoot = timed(slowed_by(wanted, shape)).us - usual.us - wanted  # the launch takes time too
+    slowed, unslowed = slowed_by(wanted - overshoot, shape), slowed_by(0, ())  # both pay for the wrapper
     timed(slowed)
+    timed(unslowed)
     for _ in range(count):
-        result = backend.compare(source, slowed, names)
+        result = backend.compare(unslowed, slowed, names)
         if result.failure:
             raise SystemExit(result.failure.message)
         ours, theirs = (sum(row[-1] for row in rows) for rows in (result.challenger_us, result.incumbent_us))
@@ -71,7 +73,7 @@ def compare_with_itself(backend, source, names, count, workers):
         station = stack.enter_context(backend._pool.station())
 
         def launch():
-            return backend._launch(source, stack.enter_context(backend._bench(Job(source))), station)
+            return backend._launch(source, stack.enter_context(backend._bench(Job(source, names))), station)
 
         court = Court(backend._problem, torch.device(station.device), backend._pool.requests())
         court.open(launch())

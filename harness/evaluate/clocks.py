@@ -60,7 +60,8 @@ class GpuClock:
         self._sleep = torch._C._cuda_sleep
         self.synchronize = torch._C._cuda_synchronize
         self._flush = torch.empty(FLUSH_BYTES // 8, dtype=torch.int64, device="cuda").fill_
-        self.time(lambda: None, 1e-6, lambda: None)
+        for hold in (0, 1e-6):
+            self.time(lambda: None, hold, lambda: None)
 
     def idle(self) -> None:
         """For as long as a usual pass: both processes answer more slowly after a wait."""
@@ -72,9 +73,10 @@ class GpuClock:
         # The card must change over from the judge first, or the host would get a head start.
         self._sleep(1)
         self.synchronize()
-        self._flush(42)
-        if hold:
+        if hold:  # a flush would make a lone call fetch its code again, which calls in a row are spared
             self._sleep(int(hold * _CYCLES_PER_SECOND))
+        else:
+            self._flush(42)
         start, end, collected, again = self._events
         self._record(start, self._stream)
         work()

@@ -175,7 +175,7 @@ def parse_counters(lines: list[str]) -> Message:
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
         with suppress(KeyError, ValueError, TypeError):  # the row of units, too
             shares = {name: float(row[metric]) for name, metric in COUNTERS.items()}
-            waits = sorted(STALLS, key=lambda name: -float(row[STALLS[name]]))
+            waits = sorted(STALLS, key=lambda name: -float(row[STALLS[name]].replace(",", "")))
             kernels.append({"name": row["Kernel Name"], "shares": shares, "waits": waits[:2]})
     if kernels:
         return {"kernels": kernels[:100]}
