@@ -114,7 +114,7 @@ class NvrtcCache:
         program = self._programs.get(int(prog))
         if program and program.products and len(data := program.products[product]) <= len(buffer):
             if isinstance(buffer, bytes):  # NVRTC's bindings write into these too
-                ctypes.memmove(buffer, data, len(data))
+                ctypes.memmove(ctypes.c_char_p(buffer), data, len(data))
             else:
                 buffer[: len(data)] = data
             return (self._success,)
