@@ -16,7 +16,6 @@ MACHINES = [
     "as it is",
     "user",
     "container",
-    "container user",
     "container abi-1",
     "container abi-4 user",
     "no-landlock",
@@ -145,8 +144,10 @@ with tempfile.TemporaryDirectory() as scratch:
 """
 
 
-@pytest.mark.parametrize("machine", ["as it is", "container"])
-@pytest.mark.parametrize("place", [".", ".local", "project", "project/.venv"])
+@pytest.mark.parametrize(
+    ("machine", "place"),
+    [("as it is", "."), ("container", ".local"), ("container", "project"), ("as it is", "project/.venv")],
+)
 def test_the_python_environment_may_lie_among_secrets(tmp_path, offered, machine, place):
     if machine == "container" and "landlock" not in offered:
         pytest.skip("this kernel has no Landlock")

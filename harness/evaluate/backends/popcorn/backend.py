@@ -21,7 +21,7 @@ MAX_PAIRS = 6  # each costs two submissions
 _ARCHITECTURES = {"T4": "sm_75", "A100": "sm_80", "L4": "sm_89", "H100": "sm_90", "B200": "sm_100"}
 _NOTICE = (
     "The contest's evaluator checks and times these kernels, without our guards or robustness set, "
-    "so they are ranked apart. Submissions are a minute apart, and none is published."
+    "so they are ranked apart. Submissions are a minute apart, and only `promote --publish` publishes."
 )
 
 
@@ -41,7 +41,11 @@ class PopcornBackend:
         device, timing = f"{target.gpu} (popcorn)", f"popcorn-1 {target.leaderboard}"
         self._rig = Rig(
             Ranking(problem.name, problem.digest("cuda"), "contest", timing, device, "cuda"),
-            Environment(machine="popcorn", architecture=_ARCHITECTURES.get(target.gpu.upper(), "")),
+            Environment(
+                machine="popcorn",
+                confinement=("the contest's server",),
+                architecture=_ARCHITECTURES.get(target.gpu.upper(), ""),
+            ),
             problem.checks_version,
             notices=(_NOTICE,),
         )
