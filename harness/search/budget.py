@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from harness.errors import RunOver
 from harness.events import Attempt, DeviceUse, RunMark, Spend
 from harness.lab import Lab, Proposal
-from harness.spending import Spending, spending
+from harness.spending import Spending, Tally
 
 LIMIT_NAMES = ("hours", "max_candidates", "budget_usd", "max_tokens", "gpu_minutes", "target_us")
 
@@ -21,7 +21,8 @@ class Budget:
         self._stopping = stopping
         self._changed = threading.Condition()
         self._in_flight: dict[str, Spend] = {}
-        self._started = time.monotonic() - spending(lab.history(), lab.run).seconds
+        self._tally = Tally(lab.run)
+        self._started = time.monotonic() - self._tally.catch_up(lab.history()).seconds
         self._refused = ""
 
     @property
@@ -37,7 +38,12 @@ class Budget:
         return len(self._in_flight)
 
     def spent(self) -> Spending:
-        return replace(spending(self._lab.history(), self._lab.run), seconds=self.seconds)
+        with self._changed:
+            return replace(self._tally.catch_up(self._lab.history()), seconds=self.seconds)
+
+    def candidates_from(self, *origins: str) -> int:
+        self.spent()
+        return sum(self._tally.by_origin[origin] for origin in origins)
 
     def reached(self, spent: Spending) -> str:
         """The first limit that has been reached, if any. Money runs out when a call is refused."""

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Protocol
 
 from harness.errors import HarnessError, RunOver
-from harness.events import Assignment, Attempt
+from harness.events import Assignment
 from harness.proposing import Evidence, Proposer, Unavailable
 from harness.records import Origin
 from harness.search.desk import carry_out
@@ -19,7 +19,6 @@ from harness.search.models import choose_model
 from harness.search.outside import assign
 from harness.search.run import Run
 from harness.search.sampler import Sampler, is_stalled
-from harness.spending import new_sources
 
 MAX_BARREN_ASSIGNMENTS = 20
 MAX_FAULTS_IN_A_ROW = 3
@@ -187,10 +186,4 @@ class Crew:
         """Tuning is quick and models are slow, so half of a limit on candidates is kept for the models."""
         if (limit := self._run.budget.limits.get("max_candidates")) is None:
             return float("inf")
-        history = self._lab.history()
-        attempts = [
-            attempt
-            for attempt in history.events(Attempt)
-            if attempt.run == self._lab.run and attempt.origin in ("tuner", "composer")
-        ]
-        return limit // 2 - len(new_sources(history, attempts))
+        return limit // 2 - self._run.budget.candidates_from("tuner", "composer")

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from harness.codec import to_json
 from harness.errors import HarnessError
@@ -46,8 +46,6 @@ class Search:
         self._crew = Crew(run, staff)
         self._interrupted = interrupted
         self._state = LocalState(run.lab.workspace)
-        self._spent = run.budget.spent()
-        self._events_counted = 0
         self._shown = 0.0
         self._heartbeat = time.monotonic()
 
@@ -84,7 +82,7 @@ class Search:
             return "error"
         if self._state.stop_requested():
             return "stop"
-        if limit := self._run.budget.reached(self._count()):
+        if limit := self._run.budget.reached(self._run.budget.spent()):
             return limit
         if idle and self._crew.barren >= MAX_BARREN_ASSIGNMENTS:
             self._fail(f"{self._crew.barren} assignments in a row gave no new kernel.")
@@ -135,11 +133,6 @@ class Search:
         run.journal.write("end", stopped=stopped, message=error.message if error else "")
         return Summary(lab.run, stopped, lab.leader(), run.budget.spent(), error)
 
-    def _count(self) -> Spending:
-        if (events := len(self._lab.history())) != self._events_counted:
-            self._events_counted, self._spent = events, self._run.budget.spent()
-        return replace(self._spent, seconds=self._run.budget.seconds)
-
     def _tick(self) -> None:
         time.sleep(TICK_SECONDS)
         now = time.monotonic()
@@ -156,7 +149,7 @@ class Search:
         snapshot = Snapshot(
             device=lab.ranking.device,
             limits=run.budget.limits,
-            spent=self._count(),
+            spent=run.budget.spent(),
             best=lab.leader(),
             floor_us=lab.rig.floor_us,
             ideas=list_ideas(lab.history(), lab.ranking.name),
