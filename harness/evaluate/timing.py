@@ -18,6 +18,7 @@ MIN_PASSES = 3
 LONG_PASS_SECONDS = 0.1  # such a pass needs no warm-up, and says enough by itself
 CLEARLY_SLOWER = 1.5
 _RETRIES = 6
+_BEYOND_DOUBT = 3  # times the limit on a lone call
 _CHECK_SECONDS = 2.0  # of one pass, for a problem whose check is far slower than its kernels
 
 
@@ -125,8 +126,9 @@ class Stopwatch:
                 alone = min(alone, self._alone(alone if alone < math.inf else seconds))
         if alone <= limit:
             return us
-        if self._card.on_gpu:  # a busy CPU's cold caches could do this to an honest kernel
-            self._card.require_quiet()
+        self._card.require_quiet()
+        # Cold host caches slow an honest kernel that waits for the device, so doubt only costs it time.
+        if self._card.on_gpu and alone > _BEYOND_DOUBT * limit:
             self._reject(
                 f"A call takes {alone * 1e6:.4g} µs alone and {seconds * 1e6:.4g} µs in a row of "
                 f"{self.calls}. Each call must do its own work, and only that."
