@@ -167,7 +167,7 @@ def emit(as_json: bool, document: Any, view: "Callable[[], RenderableType] | str
     else:
         from harness.views.terminal import console
 
-        console().print(view())
+        console().print(view(), crop=False)  # a long message or command stays whole
 
 
 _document_written = False

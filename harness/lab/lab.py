@@ -252,7 +252,8 @@ class Lab:
     def _store_verdict(self, source: str, verdict: Verdict) -> None:
         if not verdict.environment.versions:  # it failed before it reached a device
             verdict = replace(verdict, environment=self.rig.environment)
-        verdict = replace(verdict, checks_version=self.rig.checks_version)
+        message = verdict.message.replace(f"{self.workspace.logs}/", "logs/")  # archives are shared
+        verdict = replace(verdict, message=message, checks_version=self.rig.checks_version)
         is_reference = source == self._reference.id
         self.archive.append(
             Measurement(

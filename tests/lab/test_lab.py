@@ -80,6 +80,10 @@ def test_a_crash_counts_while_the_reference_works(lab):
     assert add(lab, kernel(status="crash")).status == "crash"
 
 
+def test_an_archived_message_names_no_folder_of_this_machine(lab):
+    assert add(lab, kernel(status="wrong")).message == "Saved in logs/failures/input.pt"
+
+
 def test_a_machine_that_stays_broken_ends_the_run_and_the_source_is_kept(lab):
     lab.instrument.patience_seconds, lab.backend.broken_for = 0.05, 1000
     with pytest.raises(HarnessError, match="The device is gone"):

@@ -49,7 +49,7 @@ class SimulatedBackend:
         if job.source.id in self.turned_wrong or (job.verify and not facts["robust"]):
             return Verdict("wrong", "Matrix 3 is over its limit.", "robustness")
         if facts["status"] != "ok":
-            return Verdict(facts["status"], "As its text says.", "tests")
+            return Verdict(facts["status"], f"Saved in {job.failure_dir}/input.pt", "tests")
         cases = tuple(
             CaseTime(name, us * facts["lucky"], us / 1000, shape=name, passes=5)
             for name, us in zip(CASES, facts["us"], strict=True)
