@@ -5,14 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from harness.sources import ENTRY_FILE, Source
 
-_IMPORTS = "import importlib\nimport pathlib\nimport sys\nimport tempfile\nimport types\n"
+_IMPORTS = "".join(
+    f"import {name}\n"
+    for name in ["atexit", "importlib", "os", "pathlib", "shutil", "sys", "tempfile", "types"]
+)
 
 # Real files, not exec: Triton reads a kernel's source from disk, and a kernel may read its own .cu files.
 _LOADER = '''
 def _unpack(files):
-    folder = tempfile.TemporaryDirectory(prefix="kernel_")
-    _folders.append(folder)  # removed at exit
-    root = pathlib.Path(folder.name)
+    root, owner = pathlib.Path(tempfile.mkdtemp(prefix="kernel_")), os.getpid()
+    # Kept until this process ends, for late imports. A forked child leaves it alone.
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(root, ignore_errors=True))
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(text.encode())
@@ -30,19 +33,19 @@ def _load():
     return importlib.import_module(f"{root.name}.kernel").custom_kernel
 
 
-_folders = []
 '''
 _LOAD = "custom_kernel = _load()\n"
 _LOAD_WITH_SUPPORT = """
 # The problem's modules have common names, so the importer's own are set aside while the kernel loads.
 _names = [name.removesuffix(".py") for name in SUPPORT]
 _theirs = {name: sys.modules.pop(name) for name in _names if name in sys.modules}
-sys.path.insert(0, str(_unpack(SUPPORT)))
+_support = str(_unpack(SUPPORT))
+sys.path.insert(0, _support)
 try:
     custom_kernel = _load()
 finally:
-    sys.path.remove(_folders[0].name)
-    sys.path.append(_folders[0].name)
+    sys.path.remove(_support)
+    sys.path.append(_support)
     for _name in _names:
         sys.modules.pop(_name, None)
     sys.modules.update(_theirs)

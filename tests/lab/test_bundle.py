@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,7 +25,6 @@ def test_any_text_survives(text):
     names = {}
     exec(bundle(Source({"kernel.py": reader, "a.cu": text})), names)
     assert names["custom_kernel"](None) == text.encode()
-    names["_folders"][0].cleanup()
 
 
 def test_siblings_late_imports_and_source_lookup_work_without_the_harness(tmp_path):
@@ -38,6 +38,18 @@ def test_siblings_late_imports_and_source_lookup_work_without_the_harness(tmp_pa
     )
     program = "from submission import custom_kernel; print(custom_kernel(2))"
     assert run(tmp_path, bundle(source, ["# header"]), program) == "(42, 'def add')"
+
+
+def test_late_imports_outlast_the_modules_globals_and_a_forked_child(tmp_path):
+    entry = "def custom_kernel(x):\n    from . import late\n    return late.__file__\n"
+    program = (
+        "import gc, os, runpy, sys\n"
+        "kernel = runpy.run_path('submission.py')['custom_kernel']; gc.collect()\n"
+        "os.wait() if os.fork() else sys.exit()\n"
+        "print(kernel(0))"
+    )
+    late = Path(run(tmp_path, bundle(Source({"kernel.py": entry, "late.py": ""})), program))
+    assert late.name == "late.py" and not late.parent.exists(), "and the folder goes at exit"
 
 
 def test_a_problems_modules_come_along_and_leave_the_users_alone(tmp_path):
