@@ -100,6 +100,14 @@ def test_a_wrong_kernel_is_a_no_and_evaluate_archives_nothing(tmp_path):
     assert harness_json(tmp_path, "status")["candidates"] == 0
 
 
+def test_a_kernel_written_for_the_contest_runs_unchanged(tmp_path):
+    text = "import torch\nfrom task import input_t, output_t\n\n\n"
+    text += "def custom_kernel(data: input_t) -> output_t:\n    return torch.geqrf(data)\n"
+    (tmp_path / "entry.py").write_text(text)
+    record = harness_json(tmp_path, "evaluate", "entry.py", "--device", "cpu", "--case", "20x16")
+    assert record["status"] == "partial"
+
+
 def test_doctor(tmp_path):
     result = harness_json(tmp_path, "doctor", *CHEAP)
     passed = {check["name"] for check in result["checks"] if check["ok"]}

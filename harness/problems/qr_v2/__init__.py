@@ -29,6 +29,9 @@ SEEDS = (
     ),
 )
 
+# Kernels written for the contest import these two names for their annotations.
+_TYPE_NAMES = "import torch\n\ninput_t = torch.Tensor\noutput_t = tuple[torch.Tensor, torch.Tensor]\n"
+
 
 class QrProblem:
     name = "qr_v2"
@@ -61,7 +64,7 @@ class QrProblem:
         return SEEDS
 
     def support_files(self) -> Mapping[str, str]:
-        return {}
+        return {"task.py": _TYPE_NAMES}
 
     def statement(self) -> tuple[str, Mapping[str, Any]]:
         return "problems/qr_v2.md", {}
