@@ -1,6 +1,7 @@
 """Promotion: measure once more, then write one standalone file."""
 
 import hashlib
+import os
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,11 +36,14 @@ def promote(
     """Promotes a candidate, by default the leader. `directives` become the file's first lines."""
     if path.is_dir():
         raise UsageError("bad_path", f"{path} is a folder. Name a file with --to, such as submission.py.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise UsageError("bad_path", f"Cannot write in {folder}. Name another file with --to.")
     try:
         _check_target(lab, path, force)
         source_id = source_id or _leader(lab)
         source = lab.archive.source(source_id)
-        previous = _previous(lab)
+        previous = _previous(lab, path)
         if previous and previous.source == source_id and _digest_of(path) == previous.digest:
             raise _Refused(f"{source_id} is already promoted to {path.name}, and is no faster than itself.")
         record = _verify(lab, source)
@@ -78,13 +82,20 @@ def _leader(lab: Lab) -> str:
     return leader.id
 
 
-def _previous(lab: Lab) -> Promotion | None:
-    """The last promotion in this ranking, unless its kernel has since failed."""
-    for promotion in reversed(lab.history().events(Promotion)):
-        record = lab.record(promotion.source)
-        if promotion.ranking == lab.ranking and record and record.status == "ok":
-            return promotion
-    return None
+def _previous(lab: Lab, path: Path) -> Promotion | None:
+    """The faster of the last promotion made here and the one in the file, which may have been imported.
+
+    One whose kernel has since failed sets no bar.
+    """
+    standing = [
+        (record.score_us, promotion)
+        for promotion in lab.history().events(Promotion)
+        if promotion.ranking == lab.ranking and (record := lab.record(promotion.source)) and record.score_us
+    ]
+    digest = _digest_of(path)
+    in_file = [each for each in standing if each[1].digest == digest]
+    own = [each for each in standing if each[1].site == lab.archive.site]
+    return min(in_file[-1:] + own[-1:], key=lambda each: each[0], default=(0.0, None))[1]
 
 
 def _verify(lab: Lab, source: Source) -> Record:

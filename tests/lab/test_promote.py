@@ -1,7 +1,8 @@
 import pytest
 
+from harness.errors import UsageError
 from harness.promote import promote
-from tests.support.simulated_lab import add, kernel
+from tests.support.simulated_lab import add, kernel, simulated_lab
 
 
 @pytest.fixture
@@ -63,3 +64,37 @@ def test_a_note_stays_a_comment(lab, target):
     names = {}
     exec(compile(target.read_bytes(), "submission.py", "exec"), names)
     assert names["FACTS"]["status"] == "ok"
+
+
+def import_promotion(lab, folder, source):
+    with simulated_lab(folder / "other") as other:
+        add(other, source)
+        assert promote(other, None, folder / "theirs.py", False).promoted
+        other.archive.export(folder / "file")
+    lab.archive.merge(folder / "file")
+    return folder / "theirs.py"
+
+
+def test_an_imported_promotion_does_not_lower_the_bar(tmp_path, lab, target):
+    first = add(lab, kernel(50, 50))
+    promote(lab, None, target, False)
+    import_promotion(lab, tmp_path, kernel(100, 100))
+    assert not promote(lab, add(lab, kernel(80, 80)).id, target, False).promoted
+    assert first.id in target.read_text()
+
+
+def test_an_imported_promotion_sets_a_bar_only_for_its_own_file(tmp_path, lab, target):
+    theirs = import_promotion(lab, tmp_path, kernel(50, 50))
+    slower = add(lab, kernel(80, 80))
+    assert not promote(lab, slower.id, theirs, False).promoted
+    assert promote(lab, slower.id, target, False).promoted
+    assert not promote(lab, slower.id, theirs, False).promoted
+
+
+def test_a_target_that_cannot_be_written_is_named_before_anything_is_measured(lab, target):
+    add(lab, kernel())
+    target.write_text("a file, not a folder")
+    jobs = len(lab.backend.jobs)
+    with pytest.raises(UsageError, match="--to"):
+        promote(lab, None, target / "kernel.py", False)
+    assert len(lab.backend.jobs) == jobs
