@@ -12,6 +12,7 @@ from harness.records import DeviceType, Pairing, Verdict
 from harness.sources import Source
 
 TRIES = 3
+UNANSWERED_IN_A_ROW = 3  # different sources, after which it is not their doing
 LONGEST_PAUSE_SECONDS = 60.0
 # A full disk or a lost GPU looks like one of these.
 _MAY_BE_THE_MACHINE = ("build_error", "crash", "timeout", "inconclusive")
@@ -30,6 +31,14 @@ class Instrument:
         self._health_check = health_check
         self._say = say
         self._aborted = threading.Event()
+        self._unanswered: set[str] = set()  # sources, since the last verdict from the device
+        self._cause = ""
+        self.is_down = False  # the reference fails, and a job is waiting for it to pass
+
+    @property
+    def fault(self) -> str:
+        """Why the machine is giving no verdicts at present; empty if it gives them."""
+        return self._cause if self.is_down or len(self._unanswered) >= UNANSWERED_IN_A_ROW else ""
 
     def abort(self) -> None:
         """Ends the jobs in flight, whose callers get RunOver."""
@@ -44,6 +53,11 @@ class Instrument:
             verdict = self._blame(verdict)
             if verdict.status != "inconclusive":
                 break
+        if verdict.status == "inconclusive":
+            self._cause = verdict.message
+            self._unanswered.add(job.source.id)
+        elif verdict.stage != "static":
+            self._unanswered.clear()
         return replace(verdict, device_seconds=seconds)
 
     def compare(self, challenger: Source, incumbent: Source) -> Pairing:
@@ -75,6 +89,7 @@ class Instrument:
         deadline = time.monotonic() + self.patience_seconds
         pause = 1.0
         while not _passed(health):
+            self._cause, self.is_down = health.message, True
             if (left := deadline - time.monotonic()) <= 0:
                 raise HarnessError(
                     "machine_failed",
@@ -86,6 +101,7 @@ class Instrument:
             self._aborted.wait(min(pause, left))
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
             health = self._run(self._health_check)
+        self.is_down = False
 
     def _run(self, job: Job) -> Verdict:
         self._raise_if_aborted()

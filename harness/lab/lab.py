@@ -22,6 +22,7 @@ MAX_IDEA_CHARACTERS = 80
 # 5% on one of twelve cases is 0.4% of the score, which one measurement's noise can hide.
 SCORE_NOISE = 0.01
 CASE_GAIN = 0.03
+BEYOND_LUCK = 1.5  # a ratio of scores
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,10 @@ class Lab:
 
     def leader(self) -> Record | None:
         return self.history().leader(self.ranking.name)
+
+    def is_new(self, source: str) -> bool:
+        """Whether it is yet to be attempted in this ranking."""
+        return not any(attempt.ranking == self.ranking for attempt in self.history().attempts(source))
 
     def match_cases(self, texts: Sequence[str]) -> tuple[str, ...]:
         """The tests and timed cases whose names hold any of the texts."""
@@ -170,13 +175,30 @@ class Lab:
                     self.measure(source, verify=True)
                 return
 
+    def settle_lead(self) -> bool:
+        """Pairs the leader with another unbeaten candidate, as an import leaves. True if there was one."""
+        with self._contest:
+            verified = {record.id: record for record in self.records() if record.verified}
+            unbeaten = dict.fromkeys(verified, True)
+            for met in self.history().events(Comparison):
+                if met.ranking == self.ranking and met.challenger in verified and met.incumbent in verified:
+                    unbeaten[met.challenger] = met.gain
+                    unbeaten[met.incumbent] &= not met.gain
+            rivals = [id for id in verified if unbeaten[id] and self.measured_here(id, verified=True)][:2]
+            scores = [verified[id].score_us or 0.0 for id in rivals]
+            if len(rivals) < 2 or scores[1] > BEYOND_LUCK * scores[0]:
+                return False
+            incumbent, challenger = map(self.archive.source, sorted(rivals, key=self._first_verified_here))
+            return self.compare(challenger, incumbent) is not None
+
     def compare(self, challenger: Source, incumbent: Source) -> Comparison | None:
         """Stores a paired measurement. None if it did not finish."""
         self.say(f"Timing {challenger.id[:8]} against {incumbent.id[:8]}, in pairs.")
         pairing = self.instrument.compare(challenger, incumbent)
         if pairing.failure:
             failure = replace(pairing.failure, device_seconds=pairing.device_seconds)
-            self._store_verdict(pairing.failed_source or challenger.id, failure)
+            blamed = "" if failure.status == "inconclusive" else pairing.failed_source
+            self._store_verdict(blamed or challenger.id, failure)
             return None
         decision = decide(pairing)
         comparison = Comparison(
@@ -236,6 +258,12 @@ class Lab:
             measurement.site == self.archive.site
             and then.versions == now.versions
             and measurement.verdict.checks_version == self.rig.checks_version
+        )
+
+    def _first_verified_here(self, source: str) -> float:
+        measurements = self.history().measurements(self.ranking.name, source)
+        return min(
+            each.time for each in measurements if each.site == self.archive.site and each.verdict.verified
         )
 
     def _met(self, challenger: str, incumbent: str) -> Comparison | None:

@@ -1,8 +1,12 @@
 """Brings an archive to where a search can rely on it: seeded, finished, and measured on this machine."""
 
+import time
+from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+from harness.events import Measurement
 from harness.lab.lab import Lab, Proposal
 from harness.records import Record
 from harness.sources import ENTRY_FILE, Source, is_ignored
@@ -10,7 +14,9 @@ from harness.standings import shape_winners
 
 LEADERS_TO_REMEASURE = 3
 IDEAS_TO_REMEASURE = 10
-MAX_INCONCLUSIVE = 3
+MAX_INCONCLUSIVE = 5
+RETRIES_IN_A_RUN = 2
+RETRY_SECONDS = 60.0
 CLEAR_SPEEDUP = 2.0
 
 Report = Callable[[Record], None]
@@ -51,7 +57,7 @@ def default_seeds(lab: Lab) -> list[Proposal]:
 def prepare(lab: Lab, seeds: Sequence[Proposal], report: Report) -> None:
     lab.ensure_baseline()
     for seed in seeds:
-        if not any(attempt.ranking == lab.ranking for attempt in lab.history().attempts(seed.source.id)):
+        if lab.is_new(seed.source.id):
             lab.store(seed)
         if not lab.measured_here(seed.source.id):
             lab.say(f"Evaluating the seed {seed.idea}.")
@@ -67,6 +73,51 @@ def prepare(lab: Lab, seeds: Sequence[Proposal], report: Report) -> None:
     _contend(lab, [*_worth_measuring(lab, LEADERS_TO_REMEASURE), *(seed.source.id for seed in seeds)])
     for seed in seeds:
         report(lab.stored_record(seed.source.id))
+
+
+class LooseEnds:
+    """What a running search must come back to: work that the machine cut short, and a lead left vacant."""
+
+    def __init__(self, lab: Lab, report: Report) -> None:
+        self._lab = lab
+        self._report = report
+        self._seen = len(lab.history().arrivals(0))
+        self._due: dict[str, float] = {}
+        self._retries: Counter[str] = Counter()
+        self._verified = {record.id for record in lab.records() if record.verified}
+
+    def next(self, hurry: bool) -> Callable[[], None] | None:
+        """The work that is due. Unless in a `hurry`, a busy machine is given a minute first."""
+        lab, news = self._lab, self._lab.history().arrivals(self._seen)
+        self._seen += len(news)
+        fallen = set()
+        for event in news:
+            if isinstance(event, Measurement) and event.ranking == lab.ranking:
+                if event.verdict.verified:
+                    self._verified.add(event.source)
+                elif event.verdict.status == "inconclusive":
+                    if event.run == lab.run and self._retries[event.source] < RETRIES_IN_A_RUN:
+                        self._due[event.source] = time.monotonic() + RETRY_SECONDS
+                elif event.verdict.status not in ("ok", "partial"):
+                    fallen |= {event.source} & self._verified
+        if fallen:
+            self._verified -= fallen
+            return self._fill_the_lead
+        for source, due in self._due.items():
+            if hurry or due <= time.monotonic():
+                del self._due[source]
+                self._retries[source] += 1
+                return partial(self._retry, source)
+        return None
+
+    def _fill_the_lead(self) -> None:
+        refresh(self._lab, self._report)
+        _contend(self._lab, _worth_measuring(self._lab, LEADERS_TO_REMEASURE))
+
+    def _retry(self, source: str) -> None:
+        if self._lab.record(source):  # the baseline alone has none
+            self._lab.say(f"Trying {source[:8]} again, since the machine gave no answer.")
+            self._report(self._lab.judge(self._lab.archive.source(source)))
 
 
 def _seat_reference_if_close(lab: Lab) -> None:
@@ -103,8 +154,14 @@ def _measure_again(lab: Lab, sources: Sequence[str], report: Report) -> None:
 
     for source in sources:
         measure(source)
-    while (leader := lab.leader()) and not lab.measured_here(leader.id, verified=True) and measure(leader.id):
-        pass
+    tried: set[str] = set()
+    while leader := lab.leader():
+        if not lab.measured_here(leader.id, verified=True):
+            if leader.id in tried or not measure(leader.id):
+                break
+            tried.add(leader.id)
+        elif not lab.settle_lead():
+            break
     _contend(lab, sources)
 
 

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import pytest
 
 from harness.errors import HarnessError, UsageError
 from harness.lab import Proposal
 from harness.lab.instrument import TRIES
-from harness.lab.upkeep import default_seeds, prepare
+from harness.lab.upkeep import default_seeds, prepare, refresh
 from tests.support.simulated_lab import CASES, REFERENCE_US, add, kernel, simulated_lab
 
 
@@ -136,3 +138,27 @@ def test_an_imported_result_is_shown_as_it_is_and_measured_before_it_is_relied_o
     lab.backend.turned_wrong.add(imported.id)
     prepare(lab, [], lambda record: None)
     assert lab.leader().id == own.id
+
+
+def test_an_imported_leader_meets_the_one_from_here_before_it_leads(tmp_path, lab):
+    with simulated_lab(tmp_path / "other") as other:
+        add(other, kernel(100, 100, lucky=0.9))
+        other.archive.export(tmp_path / "file")
+    own = add(lab, kernel(100, 100))
+    lab.archive.merge(tmp_path / "file")
+    for _ in range(2):
+        prepare(lab, [], lambda record: None)
+        assert (lab.leader().id, len(lab.backend.pairs)) == (own.id, 1)
+
+
+def test_a_worker_with_another_toolchain_does_not_make_remeasuring_endless(lab):
+    lab.backend.environment = replace(lab.backend.environment, versions={"torch": "newer"})
+    add(lab, kernel())
+    evaluate = lab.backend.evaluate
+
+    def counted(job):
+        assert len(lab.backend.jobs) < 20
+        return evaluate(job)
+
+    lab.backend.evaluate = counted
+    refresh(lab)
