@@ -24,8 +24,11 @@ def tune_candidate(lab: Lab, source: str, cases: Sequence[str], seed: int, displ
     assignment = replace(tuner.assignment_for(source, gather_evidence(lab)), proposer=tuner.name)
     lab.archive.append(assignment)
     carry_out(run, tuner, assignment, "tuner", tuner.name)
+    root = (
+        start.parents[0] if start.origin == "tuner" and start.parents else source
+    )  # a trial's siblings count
     return next(
         record
         for record in lab.records()
-        if record.id == source or (record.origin == "tuner" and record.parents == (source,))
+        if record.id in (source, root) or (record.origin == "tuner" and record.parents == (root,))
     )
