@@ -53,7 +53,7 @@ class Tally:
         match event:
             case RunMark(action="start" | "resume"):
                 self._stretches.append([event.time, event.time])
-            case Attempt() if event.origin != "seed" and history.attempts(event.source)[0].id == event.id:
+            case Attempt() if event.origin != "seed" and _is_first_in_its_ranking(event, history):
                 self.by_origin[event.origin] += 1
             case Measurement():
                 self._device_seconds += event.verdict.device_seconds
@@ -80,6 +80,11 @@ class Tally:
         self._usd += sign * Fraction(call.usd or 0)
         self._tokens += sign * call.tokens
         self._unpriced_tokens += sign * call.tokens if call.usd is None else 0
+
+
+def _is_first_in_its_ranking(attempt: Attempt, history: History) -> bool:
+    attempts = history.attempts(attempt.source)
+    return next(each.id for each in attempts if each.ranking == attempt.ranking) == attempt.id
 
 
 def spending(history: History, run: str) -> Spending:

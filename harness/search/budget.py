@@ -57,7 +57,8 @@ class Budget:
                 return name
         if "target_us" in self.limits:
             leader = self._lab.leader()
-            if leader and leader.score_us and leader.score_us <= self.limits["target_us"]:
+            meets = leader and leader.score_us and leader.score_us <= self.limits["target_us"]
+            if leader and meets and self._lab.measured_here(leader.id, verified=True):
                 return "target_us"
         return self._refused
 
@@ -69,7 +70,7 @@ class Budget:
     def admit(self, proposal: Proposal) -> Attempt:
         """Stores a proposal, unless it would be one candidate too many."""
         with self._changed:
-            if not self._lab.history().attempts(proposal.source.id) and self.candidates_left() <= 0:
+            if self._lab.is_new(proposal.source.id) and self.candidates_left() <= 0:
                 raise RunOver("max_candidates")
             return self._lab.store(proposal)
 

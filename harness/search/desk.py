@@ -52,7 +52,7 @@ class AssignmentDesk:
         idea: str | None = None,
     ) -> Record:
         names = self._lab.match_cases(cases)
-        is_new = not self._lab.history().attempts(source.id)
+        is_new = self._lab.is_new(source.id)
         paid_for = self._origin == "model"
         if not paid_for:
             self._raise_if_stopping()
@@ -79,7 +79,7 @@ class AssignmentDesk:
                 raise RunOver("stop")
             record = self._lab.judge(source, names)
             if is_new and record.status != "inconclusive":
-                self._run.last_progress = time.monotonic()
+                self._run.last_progress = max(self._run.last_progress, time.monotonic())
             self._run.report(record)
         return record
 
@@ -96,6 +96,8 @@ class AssignmentDesk:
     def reserve(self, model: str, usd: float | None, tokens: int) -> Reservation:
         if self._run.budget.candidates_left() <= 0:
             raise RunOver("max_candidates")
+        while self._lab.instrument.is_down and not self.stopping.wait(0.5):
+            pass  # no model is paid for a kernel that nothing can evaluate
         return _Counted(self._run.budget.reserve(model, usd, tokens, self._assignment.id), self._cost)
 
     def allowance(self) -> tuple[float | None, int | None]:
