@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
+from harness.agent.redaction import redact
 from harness.errors import HarnessError, RunOver
 from harness.events import Assignment
+from harness.lab.upkeep import LooseEnds
 from harness.proposing import Evidence, Proposer, Unavailable
 from harness.records import Origin
 from harness.search.desk import carry_out
@@ -52,6 +54,7 @@ class Crew:
         self._working = 0
         self._back_at: dict[str, float] = {}
         self._seen_events = -1
+        self._loose_ends = LooseEnds(run.lab, run.report)
         self._agents: list[threading.Thread] = []
         self._threads: list[threading.Thread] = []
 
@@ -102,10 +105,11 @@ class Crew:
                 if self._run.finished.is_set():
                     return
                 self._run.journal.write("fault", seat=name, traceback=traceback.format_exc())
-                self._run.tell(f"{name} hit a fault: {error!r}")
+                cause = redact(repr(error))
+                self._run.tell(f"{name} hit a fault: {cause}")
                 if (faults := faults + 1) == MAX_FAULTS_IN_A_ROW:
                     message = (
-                        f"{name} failed {faults} times in a row: {error!r}. See {self._run.journal.folder}."
+                        f"{name} failed {faults} times in a row: {cause}. See {self._run.journal.folder}."
                     )
                     self.error = self.error or HarnessError("internal", message)
                     return
@@ -166,6 +170,8 @@ class Crew:
 
     def _automatic_turn(self) -> bool:
         agents_may_add_work = any(thread.is_alive() for thread in self._agents)
+        if self._tie_loose_end(hurry=False):
+            return True
         quota = self._automatic_quota() if agents_may_add_work else float("inf")
         events = len(self._lab.history())
         if quota > 0 and (events != self._seen_events or not agents_may_add_work):
@@ -180,7 +186,14 @@ class Crew:
                     return self._run.budget.candidates_left() > 0
         if agents_may_add_work:
             self._run.stopping.wait(IDLE_SECONDS)
-        return agents_may_add_work
+        return agents_may_add_work or self._tie_loose_end(hurry=True)
+
+    def _tie_loose_end(self, hurry: bool) -> bool:
+        if (work := self._loose_ends.next(hurry)) is None:
+            return False
+        with self._run.on_device("unfinished work"):
+            work()
+        return True
 
     def _automatic_quota(self) -> float:
         """Tuning is quick and models are slow, so half of a limit on candidates is kept for the models."""

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from harness.agent.redaction import redact
 from harness.codec import to_json
 from harness.files import make_untracked_folder
 
@@ -22,7 +23,7 @@ class Journal:
         self._lock = threading.Lock()
 
     def write(self, kind: str, **details: Any) -> None:
-        line = json.dumps({"time": round(time.time(), 3), "event": kind, **to_json(details)})
+        line = json.dumps({"time": round(time.time(), 3), "event": kind, **redact(to_json(details))})
         path = self.folder / "events.jsonl"
         with self._lock, contextlib.suppress(OSError):
             with path.open("a") as file:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -64,6 +65,12 @@ class Search:
             while not (stopped := self._reason_to_stop()):
                 self._tick()
             self._wind_down(stopped)
+            if stopped != "stop" and not self._crew.error and (fault := lab.instrument.fault):
+                raise HarnessError(
+                    "machine_failed",
+                    f"The machine was giving no verdicts when the run ended: {fault}\n"
+                    "Run `harness doctor`, mend the machine, then search again.",
+                )
         except HarnessError as error:
             self._crew.error = self._crew.error or error
         finally:
@@ -91,8 +98,10 @@ class Search:
                 "no_working_kernel",
                 "No seed works here. `harness show ID` says why; a model could repair one.",
             )
-        elif time.monotonic() - self._run.last_progress > NO_PROGRESS_SECONDS:
-            self._fail("An hour has passed with no verdict on a new kernel.")
+        elif time.monotonic() - self._run.last_progress > max(
+            NO_PROGRESS_SECONDS, 2 * self._lab.instrument.patience_seconds
+        ):
+            self._fail("An hour or more has passed with no verdict on a new kernel.")
         return "error" if self._crew.error else "exhausted" if idle else ""
 
     def _fail(self, cause: str) -> None:
@@ -138,7 +147,11 @@ class Search:
         now = time.monotonic()
         if now - self._shown >= SHOW_SECONDS:
             self._shown = now
-            self._show()
+            try:
+                self._show()
+            except Exception:  # the view is no reason to lose the night
+                self._shown += HEARTBEAT_SECONDS
+                self._run.journal.write("fault", seat="view", traceback=traceback.format_exc())
         if now - self._heartbeat >= HEARTBEAT_SECONDS:
             self._heartbeat = now
             self._lab.archive.append(RunMark(run=self._lab.run, action="alive"))
