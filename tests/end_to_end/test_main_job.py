@@ -91,7 +91,10 @@ def test_tune_returns_the_best_variant(tmp_path):
     (tmp_path / "nap.py").write_text("NAP = 0.004  # tune: 0, 0.004\n" + SLOW.replace("0.002", "NAP"))
     start = harness_json(tmp_path, "submit", "nap.py", *CHEAP)
     best = harness_json(tmp_path, "tune", start["id"], "--device", "cpu")
-    assert (best["origin"], best["parents"], best["verified"]) == ("tuner", [start["id"]], True)
+    board = harness_json(tmp_path, "leaderboard", "--all")
+    # Which of the two leads is a matter of real timings, so tests/loop checks that on simulated ones.
+    assert best == board[0]
+    assert [row["parents"] for row in board if row["origin"] == "tuner"] == [[start["id"]]]
 
 
 def test_a_wrong_kernel_is_a_no_and_evaluate_archives_nothing(tmp_path):
