@@ -2,7 +2,9 @@
 
 import re
 import traceback
+from pathlib import Path
 
+from harness.evaluate.folders import PACKAGE
 from harness.records import Status
 
 MAX_MESSAGE = 3000
@@ -27,7 +29,17 @@ def describe(error: BaseException, folder: str) -> tuple[Status, str]:
         if _BUILD_WORDS.search(name) or _COMPILER_ERROR.search(text) or "Error building extension" in text:
             status = "build_error"
         lines.append(f"{name}: {first_errors(text)}".removesuffix(": "))
-    return status, "\n".join(lines)
+    return status, "\n".join(lines + _advice(error, Path(folder, PACKAGE)))
+
+
+def _advice(error: BaseException, package: Path) -> list[str]:
+    """For code that expects to run as a script in its own folder."""
+    own = [path.relative_to(package).as_posix() for path in package.rglob("*")]
+    if isinstance(error, ModuleNotFoundError) and ((name := error.name) in own or f"{name}.py" in own):
+        return [f"A candidate is a package. Write `from . import {name}` or `from .{name} import ...`."]
+    if isinstance(error, FileNotFoundError) and (name := str(error.filename).removeprefix("./")) in own:
+        return [f"A candidate does not run in its own folder. Open `Path(__file__).parent / {name!r}`."]
+    return []
 
 
 def first_errors(log: str) -> str:

@@ -73,6 +73,21 @@ def test_a_candidate_is_a_package_of_real_files(cpu):
 
 
 @pytest.mark.parametrize(
+    ("line", "last"),
+    [
+        ("from panel import WIDTH", "Write `from . import panel` or `from .panel import ...`."),
+        ("open('panel.py')", "Open `Path(__file__).parent / 'panel.py'`."),
+        ("import other", "No module named 'other'"),
+        ("open('other.py')", "No such file or directory: 'other.py'"),
+    ],
+)
+def test_a_kernel_that_misses_its_own_file_is_told_how_to_reach_it(cpu, line, last):
+    verdict = cpu.evaluate(Job(kernel(GEQRF + line, **{"panel.py": "WIDTH = 32"}), cases=SMALL))
+    assert verdict.status == "build_error"
+    assert verdict.message.endswith(last)
+
+
+@pytest.mark.parametrize(
     ("body", "status", "said"),
     [
         ("return None", "wrong", "returned None where a tuple of 2 is due"),
