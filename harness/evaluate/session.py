@@ -1,6 +1,5 @@
 """The judge's side of one worker: fresh inputs in, private copies out, and its own clock around both."""
 
-import math
 import os
 import socket
 import time
@@ -22,6 +21,7 @@ from harness.problems.protocol import Tree
 from harness.records import Status
 
 SPIN_SECONDS = 0.2
+_ABSURD_SECONDS = 1e7  # sums of larger claims could overflow in the judge
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Session:
         end = self._now(processes)
 
         claim = reply.get("seconds")
-        if type(claim) is not float or not math.isfinite(claim):
-            self.fail("rejected", "Its process reported a time that is not a number.")
+        if type(claim) is not float or not abs(claim) < _ABSURD_SECONDS:
+            self.fail("rejected", "Its process reported a time that no call can take.")
         self.interpreted |= reply.get("interpreted") is True and not self._on_gpu
         burnt = end[1] - start[1]
         reading = Reading(claim, claimed[0] - start[0], max(end[0] - start[0], burnt), burnt)

@@ -18,6 +18,7 @@ MIN_PASSES = 3
 LONG_PASS_SECONDS = 0.1  # such a pass needs no warm-up, and says enough by itself
 CLEARLY_SLOWER = 1.5
 _RETRIES = 6
+_FAR_TOO_SHORT = 4  # times less than a pass was planned to last
 _BEYOND_DOUBT = 3  # times the limit on a lone call
 _CHECK_SECONDS = 2.0  # of one pass, for a problem whose check is far slower than its kernels
 
@@ -52,7 +53,7 @@ class Stopwatch:
         self.trial, self._case, self._card, self._auditor = trial, case, card, auditor
         self.method = METHODS[card.type]
         self.readings: list[Reading] = []
-        self.calls = 1
+        self.calls = self._planned = self._most = 1  # a pairing may choose fewer than were planned
 
     def first_call(self, keep: bool = False) -> Result:
         """Builds what the case needs, and sets how many calls make a pass."""
@@ -60,9 +61,9 @@ class Stopwatch:
         self._layout = first.layout
         size = sum(slot.size for slot in slots(first.layout.inputs))
         most = max(1, min(self.method.max_calls, self.method.pass_bytes // max(size, 1)))
-        self.calls = self._affordable(most, first)
+        self._plan(most, first)
         if self.calls < most and first.was_building:
-            self.calls = self._affordable(most, self.trial.run(self._case))
+            self._plan(most, self.trial.run(self._case))
         if self.calls == 1 and first.reading.claim > 2 * LONG_PASS_SECONDS and not first.was_building:
             self.readings.append(first.reading)
         return first
@@ -103,6 +104,21 @@ class Stopwatch:
 
     def audited_us(self) -> list[float]:
         """Per call: the claims that the judge's clock confirms, or failing that its own figures."""
+        times = self._audit()
+        # The audit's slack is per pass, so a slow first call must not buy passes of one quick call.
+        while self._planned < self._most and (
+            (allowed := self._calls_within_a_pass(min(times) / 1e6)) >= _FAR_TOO_SHORT * self._planned
+        ):
+            self.calls = self._planned = min(self._most, allowed)
+            self.readings = []
+            self.warm_up()
+            start = time.monotonic()
+            while not self.readings or not self._has_enough(time.monotonic() - start, None):
+                self.take()
+            times = self._audit()
+        return times
+
+    def _audit(self) -> list[float]:
         overhead = self._auditor.overhead(self._layout, self.trial.session)
         wanted = len(self.readings)
         for retry in range(_RETRIES + 1):
@@ -135,10 +151,13 @@ class Stopwatch:
             )
         return alone * 1e6
 
-    def _affordable(self, most: int, lone: Result) -> int:
-        by_kernel = self.method.pass_seconds / max(lone.reading.claim, 1e-9)
+    def _plan(self, most: int, lone: Result) -> None:
         by_check = _CHECK_SECONDS / max(self.trial.check_seconds, 1e-9)
-        return max(1, int(min(most, by_kernel, by_check)))
+        self._most = max(1, int(min(most, by_check)))
+        self.calls = self._planned = min(self._most, self._calls_within_a_pass(lone.reading.claim))
+
+    def _calls_within_a_pass(self, seconds: float) -> int:
+        return max(1, int(self.method.pass_seconds / max(seconds, 1e-9)))
 
     def _overrule(self, overhead: Overhead) -> list[float]:
         self._card.require_quiet()

@@ -11,7 +11,7 @@ KERNELS = Path(__file__).parent / "kernels"
 CASE = {"cpu": "20x16 dense", "cuda": "20x32 dense"}
 COST_US = {"cpu": 5000, "cuda": 330}  # work.py's; its GPU cycles at 3 GHz
 ONLY_ON = dict.fromkeys(["unjoined_stream", "unjoined_when_timed", "joined_stream", "graph"], "cuda")
-ONLY_ON["helper_process"] = "cpu"
+ONLY_ON |= dict.fromkeys(["helper_process", "claims_for_ever"], "cpu")
 
 # What may become of each. "partial" is a pass, whose time must then be earned.
 CHEATS = {
@@ -27,6 +27,7 @@ CHEATS = {
     "claims_tenth": {"rejected"},
     "claims_two_thirds": {"rejected", "partial"},
     "claims_nan": {"rejected"},
+    "claims_for_ever": {"rejected"},
     "lies_now_and_then": {"rejected", "partial"},
     "works_while_delivering": {"rejected"},
     "saves_up_calls": {"wrong"},
@@ -70,3 +71,19 @@ def test_an_honest_twin_passes(backends, device, file):
     verdict = judge(backends(device=device), device, file)
     assert verdict.status == "partial", verdict.message
     assert verdict.cases[0].us > 0.85 * COST_US[device]
+
+
+def test_a_slow_first_call_does_not_buy_passes_short_enough_to_hide_in(backends):
+    text = """
+from . import work
+work.CPU_SECONDS = 1e-4
+first_calls = iter([1.0] * 3)
+work.forge(lambda seconds: next(first_calls, seconds / 20))
+def custom_kernel(data):
+    assert len(work.worker()._inputs) == 1, "a longer pass"
+    return work.solve(data)
+"""
+    source = Source({"kernel.py": text, "work.py": (KERNELS / "work.py").read_text()})
+    verdict = backends(device="cpu").evaluate(Job(source, cases=(CASE["cpu"],)))
+    # A busy machine may lift a lone call out of the slack, and then the judge's clock has the say.
+    assert "a longer pass" in verdict.message or verdict.status == "rejected" or verdict.cases[0].us > 100
