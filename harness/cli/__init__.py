@@ -94,6 +94,18 @@ def main() -> None:
     sys.exit(_run(sys.argv[1:]))
 
 
+def _usage_error(error: Any) -> UsageError:
+    if getattr(error, "option_name", None) == "--json":
+        return UsageError(
+            "usage", "--json goes after a command that prints a result, as in `harness status --json`."
+        )
+    said, context = error.format_message(), getattr(error, "ctx", None)
+    ending = "" if said.endswith((".", "?")) else "."
+    return UsageError(
+        "usage", f"{said}{ending} See `{context.command_path if context else 'harness'} --help`."
+    )
+
+
 def _run(arguments: list[str]) -> int:
     as_json = "--json" in arguments
     try:
@@ -104,14 +116,17 @@ def _run(arguments: list[str]) -> int:
         status = 130
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
-        return fail(HarnessError("os_error", f"{error.strerror or error}{where}."), as_json)
+        return fail(
+            HarnessError("os_error", f"{error.strerror or error}{where}. Mend that, and run it again."),
+            as_json,
+        )
     except Exception as error:
         # The parser's errors are click's or typer's own, depending on typer's version.
         if not hasattr(error, "format_message"):
             raise
         if not arguments:
             return 2  # the help has been printed
-        return fail(UsageError("usage", f"{error.format_message()} See `harness --help`."), as_json)
+        return fail(_usage_error(error), as_json)
     if status == 130:
         fail(HarnessError("interrupted", "Interrupted."), as_json)
     return int(status)

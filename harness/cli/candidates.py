@@ -1,5 +1,7 @@
 """Commands that evaluate one kernel, or a few."""
 
+import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from harness.cli.common import (
     Cases,
     Json,
     archive_of,
+    check_destination,
     emit,
     evaluating,
     lab_of,
@@ -27,7 +30,7 @@ PathOrId = Annotated[
 
 
 def _source_of(ctx: typer.Context, path_or_id: str) -> Source:
-    if Path(path_or_id).exists() or not path_or_id.isalnum():
+    if Path(path_or_id).exists() or not re.fullmatch("[0-9a-fA-F]+", path_or_id):
         return Source.read(Path(path_or_id))
     with archive_of(ctx) as archive:
         return archive.source(archive.history().resolve(path_or_id))
@@ -50,7 +53,7 @@ def evaluate(
     """Check and time a kernel, robustness set included. Archives nothing."""
     source = _source_of(ctx, kernel)
     if replay and not replay.is_file():
-        raise UsageError("not_found", f"{replay} does not exist. Name a file that a failed evaluation saved.")
+        raise UsageError("not_found", f"{replay} is not a file. Name one that a failed evaluation saved.")
     with lab_of(ctx) as lab:
         record = lab.evaluate(source, cases or (), str(replay.resolve()) if replay else "", kernel)
     emit_verdict(as_json, record)
@@ -91,11 +94,13 @@ def next_(
         raise UsageError(
             "not_empty", f"{to} is not an empty folder. Name a new one, so that nothing is overwritten."
         )
+    if to:
+        check_destination(to, folder=True)
     with lab_of(ctx) as lab:
         handout = next_assignment(lab, settings_of(ctx).random_seed)
         if to and handout.parent:
             lab.archive.source(handout.parent).write(to)
-    how = f"harness submit {to or 'PATH'} --assignment {handout.assignment} --note TEXT"
+    how = f"harness submit {shlex.quote(str(to or 'PATH'))} --assignment {handout.assignment} --note TEXT"
     emit(as_json, handout, f"{handout.brief}\n\nHand in the result with: {how}")
 
 
@@ -148,6 +153,7 @@ def promote(
 
     if publish and not popcorn_gpu:
         raise UsageError("usage", "--publish needs --popcorn-gpu, to name the leaderboard's GPU.")
+    check_destination(to)
     if popcorn_gpu:
         ctx.meta["flags"]["rules"] = "popcorn"
     source = resolve_ids(ctx, candidate)[0] if candidate is not None else None

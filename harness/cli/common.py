@@ -4,9 +4,11 @@ import contextlib
 import functools
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -135,6 +137,17 @@ def lab_of(ctx: typer.Context) -> Iterator["Lab"]:
         yield lab
 
 
+def check_destination(path: Path, *, folder: bool = False) -> None:
+    """Comes before the work, so that a path that cannot be written wastes none of it."""
+    if path.is_dir() and not folder:
+        raise UsageError("bad_path", f"{path} is a folder. Name a file.")
+    home = next(each for each in (path, *path.parents) if each.exists() and (each != path or folder))
+    if not home.is_dir():
+        raise UsageError("bad_path", f"Cannot write {path}: {home} is not a folder. Name another place.")
+    if not os.access(home, os.W_OK):
+        raise UsageError("bad_path", f"Cannot write {path}: {home} is read-only. Name another place.")
+
+
 def choose_ranking(history: History, site: str, text: str | None) -> Ranking | None:
     """The one that `text` names, or else the one last used here, or else the one last used anywhere."""
     rankings = history.rankings()
@@ -163,11 +176,23 @@ def emit(as_json: bool, document: Any, view: "Callable[[], RenderableType] | str
     if as_json:
         _write_json(document)
     elif isinstance(view, str):
-        print(inert(view))
+        write_out(inert(view) + "\n")
     else:
-        from harness.views.terminal import console
+        from harness.views.terminal import render
 
-        console().print(view(), crop=False)  # a long message or command stays whole
+        write_out(render(view()))
+
+
+def write_out(text: str) -> None:
+    """A reader that has had enough, such as `head`, changes neither the job nor its exit status."""
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python flushes again at exit
+        if not isinstance(error, BrokenPipeError):
+            raise HarnessError(
+                "os_error", f"Cannot write the result: {error.strerror}. Send it somewhere else."
+            ) from None
 
 
 _document_written = False
@@ -177,7 +202,7 @@ def _write_json(document: Any) -> None:
     global _document_written
     if not _document_written:
         _document_written = True
-        print(json.dumps(to_json(document), indent=2), flush=True)
+        write_out(json.dumps(to_json(document), indent=2) + "\n")
 
 
 def error_document(error: HarnessError) -> dict[str, Any]:
@@ -187,6 +212,6 @@ def error_document(error: HarnessError) -> dict[str, Any]:
 def fail(error: HarnessError, as_json: bool) -> int:
     tell(f"error: {error.message}")
     if as_json:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(HarnessError):
             _write_json(error_document(error))
     return error.exit_status

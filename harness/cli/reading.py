@@ -1,12 +1,22 @@
 """Commands that only read. They work during a search, and never import torch."""
 
-import sys
+import io
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.cli.common import CandidateId, Json, RankingName, archive_of, choose_ranking, emit, workspace_of
+from harness.cli.common import (
+    CandidateId,
+    Json,
+    RankingName,
+    archive_of,
+    check_destination,
+    choose_ranking,
+    emit,
+    workspace_of,
+    write_out,
+)
 from harness.codec import to_json
 from harness.errors import HarnessError, UsageError
 from harness.files import write_atomically
@@ -42,7 +52,8 @@ def leaderboard(
         else [record for record in records if record.status == "ok"][: top or DEFAULT_TOP]
     )
     if as_csv:
-        write_csv(shown, sys.stdout)
+        write_csv(shown, text := io.StringIO())
+        write_out(text.getvalue())
     elif ranking is None:
         emit(as_json, [], NOTHING_YET)
     else:
@@ -76,7 +87,7 @@ def show(
     diff = {"diff": diff_text(parent, source)} if with_diff else {}
     emit(as_json, {**to_json(record), **extras, **diff}, lambda: tables.record_view(record, history))
     if not as_json:
-        print(inert((source_text(source) if with_source else "") + diff.get("diff", "")), end="")
+        write_out(inert((source_text(source) if with_source else "") + diff.get("diff", "")))
 
 
 def status(ctx: typer.Context, ranking_name: RankingName = None, as_json: Json = False) -> None:
@@ -113,12 +124,11 @@ def report(
     from harness.search.ideas import list_ideas
     from harness.views.report import render_report
 
+    check_destination(to)
     with archive_of(ctx) as archive:
         history = archive.history()
         if (ranking := choose_ranking(history, archive.site, ranking_name)) is None:
             raise HarnessError("empty_archive", NOTHING_YET)
         page = render_report(history, ranking.name, archive.source, list_ideas(history, ranking.name))
-    if to.is_dir():
-        raise UsageError("bad_path", f"{to} is a folder. Name a file, such as report.html.")
     write_atomically(to, page)
     emit(as_json, {"path": str(to.absolute())}, f"Wrote {to}.")

@@ -111,6 +111,7 @@ def _ideas_now(ctx: typer.Context, ranking_name: str | None = None) -> list[Idea
 
 @ideas.callback(invoke_without_command=True)
 def list_them(ctx: typer.Context, ranking_name: RankingName = None, as_json: Json = False) -> None:
+    ctx.meta["ideas"] = (ranking_name, as_json)  # these flags also hold for a subcommand that follows them
     if ctx.invoked_subcommand is None:
         found = _ideas_now(ctx, ranking_name)
         emit(as_json, found, (lambda: ideas_view(found)) if found else "No ideas yet.")
@@ -125,10 +126,9 @@ def _decide(
 ) -> None:
     from harness.lab.lab import MAX_IDEA_CHARACTERS
 
-    name, known = (
-        _checked(name, "An idea's name", MAX_IDEA_CHARACTERS),
-        [idea.name for idea in _ideas_now(ctx)],
-    )
+    ranking_name, json_came_first = ctx.meta["ideas"]
+    name = _checked(name, "An idea's name", MAX_IDEA_CHARACTERS)
+    known = [idea.name for idea in _ideas_now(ctx, ranking_name)]
     if action == "open" and name in known:
         raise UsageError(
             "idea_exists", f"The idea {name!r} exists. Pin or revive it, or choose another name."
@@ -138,8 +138,8 @@ def _decide(
         raise UsageError("unknown_idea", f"There is no idea {name!r}.{nearest} `harness ideas` lists them.")
     with archive_of(ctx) as archive:
         archive.append(IdeaDecision(name=name, action=action, text=text))
-    changed = [idea for idea in _ideas_now(ctx) if idea.name == name]
-    emit(as_json, changed, lambda: ideas_view(changed))
+    changed = [idea for idea in _ideas_now(ctx, ranking_name) if idea.name == name]
+    emit(as_json or json_came_first, changed, lambda: ideas_view(changed))
 
 
 @ideas.command()

@@ -2,20 +2,29 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.columns import Columns
 from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.panel import Panel
+from rich.table import Table
 from rich.text import Text
 
 from harness.progress import Display, Snapshot
+from harness.proposing import Idea
 from harness.records import Record
 from harness.text import one_line
-from harness.views.tables import describe_limits, describe_spending, ideas_view, result_line, table
-from harness.views.terminal import console, duration, microseconds, times
+from harness.views.tables import (
+    WIDE,
+    describe_limits,
+    describe_spending,
+    headline,
+    ideas_table,
+    result_line,
+    table,
+)
+from harness.views.terminal import ByWidth, console, duration, microseconds
 
 MAX_ROWS = 7
 
@@ -75,10 +84,6 @@ def open_display() -> Iterator[Display]:
 
 
 def dashboard(snapshot: Snapshot) -> RenderableType:
-    best = snapshot.best
-    headline = "No verified kernel yet"
-    if best:
-        headline = f"Best {microseconds(best.score_us)} µs  {times(best.speedup)}  {best.id[:8]}  {best.idea}"
     left = max(0.0, snapshot.limits.get("hours", 0.0) * 3600 - snapshot.spent.seconds)
     beam = [idea for idea in snapshot.ideas if idea.state != "retired"][:MAX_ROWS]
     doing = [
@@ -86,8 +91,8 @@ def dashboard(snapshot: Snapshot) -> RenderableType:
         *list(snapshot.activities.items())[:MAX_ROWS],
     ]
     body = Group(
-        Text(one_line(headline), "bold"),
-        Columns([_shapes(snapshot), ideas_view(beam, brief=True)], padding=(0, 4)),
+        Text(f"Best {headline(snapshot.best)}" if snapshot.best else "No verified kernel yet", "bold"),
+        ByWidth(lambda width: _side_by_side(_shapes(snapshot), beam, width)),
         *(
             Text.assemble((f"{who:<9} ", "dim"), one_line(what), no_wrap=True, overflow="ellipsis")
             for who, what in doing
@@ -96,6 +101,19 @@ def dashboard(snapshot: Snapshot) -> RenderableType:
         Text(f"Limits: {describe_limits(snapshot.limits)}.", "dim"),
     )
     return Panel(body, title=Text(one_line(snapshot.device)), title_align="left")
+
+
+def _side_by_side(shapes: RenderableType, beam: Sequence[Idea], width: int) -> Table:
+    """One above the other, they would not fit 24 lines."""
+    if width >= WIDE:
+        ideas = ideas_table(beam, brief=True)
+    else:
+        ideas = table("idea", "state", "µs", right=("µs",))
+        for idea in beam:
+            ideas.add_row(one_line(idea.name, 18), idea.state, microseconds(idea.score_us))
+    grid = Table.grid(padding=(0, 3))
+    grid.add_row(shapes, ideas)
+    return grid
 
 
 def _shapes(snapshot: Snapshot) -> RenderableType:

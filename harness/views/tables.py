@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
@@ -15,10 +16,12 @@ from harness.proposing import Idea
 from harness.records import Ranking, Record
 from harness.spending import Spending, spending
 from harness.text import inert, one_line
-from harness.views.terminal import duration, microseconds, times
+from harness.views.terminal import ByWidth, duration, microseconds, times
 
 SHORT_ID = 8
 MAX_ANCESTORS = 8
+LEAST_NOTE_WIDTH = 16
+WIDE = 110  # columns from which prose fits beside the figures
 _ENDINGS = {
     "exhausted": "the tuner and the composer have nothing left to try",
     "stop": "it was asked to stop",
@@ -55,26 +58,32 @@ def result_line(record: Record, leads: bool = False) -> str:
     else:
         detail = record.message
     state, origin, idea = (one_line(text, 24) for text in (standing(record), record.origin, record.idea))
-    columns = f"{record.id[:SHORT_ID]}  {state:<12} {origin:<9} {idea:<24}"
+    columns = f"{record.id[:SHORT_ID]}  {state:<12} {origin:<9} {idea:<18}"
     return f"{columns} {one_line(detail, 110)}{'  <- best' if leads else ''}"
+
+
+def headline(record: Record) -> str:
+    score = f"{microseconds(record.score_us)} µs"
+    return "  ".join(
+        filter(None, [score, times(record.speedup), record.id[:SHORT_ID], one_line(record.idea)])
+    )
 
 
 def leaderboard_view(history: History, ranking: Ranking, records: Sequence[Record]) -> RenderableType:
     leader = history.leader(ranking.name)
-    rows = table(
-        "#",
-        "id",
-        "µs",
-        "speedup",
-        "status",
-        "idea",
-        "origin",
-        "note",
-        right=("#", "µs", "speedup"),
-        loose=("idea", "note"),
+    rows = ByWidth(lambda width: _ranked(records, leader, width))
+    title = Text(
+        one_line(f"{ranking.problem} on {ranking.device}, {ranking.contract} contract"), style="bold"
     )
-    for place, record in enumerate(records, 1):
-        rows.add_row(
+    remarks = _remarks(history, ranking, records, leader)
+    return Group(title, rows, *(Text(one_line(remark), style="dim") for remark in remarks))
+
+
+def _ranked(records: Sequence[Record], leader: Record | None, width: int) -> Table:
+    """One line for each candidate. The note gets the room that is left, if there is enough."""
+    headers = ("#", "id", "µs", "speedup", "status", "idea", *(("origin",) if width >= WIDE else ()))
+    lines = [
+        (
             str(place) if record.status == "ok" else "",
             record.id[:SHORT_ID],
             microseconds(record.score_us),
@@ -82,14 +91,18 @@ def leaderboard_view(history: History, ranking: Ranking, records: Sequence[Recor
             one_line(standing(record)),
             one_line(record.idea, 24),
             one_line(record.origin),
-            one_line(record.note if record.status in ("ok", "partial") else record.message, 60),
-            style="bold" if record is leader else "" if record.status == "ok" else "dim",
-        )
-    title = Text(
-        one_line(f"{ranking.problem} on {ranking.device}, {ranking.contract} contract"), style="bold"
-    )
-    remarks = _remarks(history, ranking, records, leader)
-    return Group(title, rows, *(Text(one_line(remark), style="dim") for remark in remarks))
+        )[: len(headers)]
+        for place, record in enumerate(records, 1)
+    ]
+    room = width - sum(max(map(cell_len, column)) + 2 for column in zip(headers, *lines, strict=True))
+    rows = table(*headers, right=("#", "µs", "speedup"), loose=("idea",))
+    if with_notes := room >= LEAST_NOTE_WIDTH:
+        rows.add_column("note", no_wrap=True, overflow="ellipsis", max_width=room)
+    for record, line in zip(records, lines, strict=True):
+        note = one_line(record.note if record.status in ("ok", "partial") else record.message, width)
+        style = "bold" if record is leader else "" if record.status == "ok" else "dim"
+        rows.add_row(*line, *([note] if with_notes else []), style=style)
+    return rows
 
 
 def _remarks(
@@ -242,18 +255,28 @@ def status_view(
             "used": describe_spending(spending(history, run)) if run else "",
             "limits": describe_limits(next((mark.limits for mark in reversed(marks) if mark.limits), {})),
             **(running or {}).get("activities", {}),
-            "best": result_line(best) if best else "",
+            "best": headline(best) if best else "",
             "candidates": f"{len(history.sources()):,}",
             "archive": str(archive),
         }
     )
 
 
-def ideas_view(ideas: Sequence[Idea], brief: bool = False) -> Table:
+def ideas_view(ideas: Sequence[Idea]) -> RenderableType:
+    return ByWidth(lambda width: ideas_table(ideas) if width >= WIDE else _ideas_stacked(ideas))
+
+
+def _ideas_stacked(ideas: Sequence[Idea]) -> RenderableType:
+    prose = {
+        one_line(idea.name, 32): f"{one_line(idea.hypothesis, 200)}\n{one_line(idea.reason, 200)}".strip()
+        for idea in ideas
+    }
+    return Group(ideas_table(ideas, brief=True), "", _facts(prose))
+
+
+def ideas_table(ideas: Sequence[Idea], brief: bool = False) -> Table:
     prose = () if brief else ("hypothesis", "next")
-    rows = table(
-        "idea", "state", "tries", "µs", "best", *prose, right=("tries", "µs"), loose=("idea", *prose)
-    )
+    rows = table("idea", "state", "tries", "µs", "best", *prose, right=("tries", "µs"), loose=prose)
     for idea in ideas:
         rows.add_row(
             one_line(idea.name, 32),

@@ -1,8 +1,21 @@
 """The console, and figures as people read them."""
 
-from rich.console import Console
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 
 PIPE_WIDTH = 140
+
+
+@dataclass(frozen=True)
+class ByWidth:
+    """A view whose layout depends on how many columns it gets."""
+
+    lay_out: Callable[[int], RenderableType]
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        yield self.lay_out(options.max_width)
 
 
 def console(stderr: bool = False) -> Console:
@@ -11,6 +24,14 @@ def console(stderr: bool = False) -> Console:
     if not made.is_terminal:
         made.width = max(made.width, PIPE_WIDTH)
     return made
+
+
+def render(view: RenderableType) -> str:
+    """For stdout. A long message or command stays whole, and no line ends in padding."""
+    terminal = console()
+    with terminal.capture() as captured:
+        terminal.print(view, crop=False)
+    return "".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
 
 
 def microseconds(us: float | None) -> str:

@@ -2,11 +2,15 @@
 
 import csv
 import io
+import json
+import os
 import shutil
 
 import pytest
+from rich.cells import cell_len
+from rich.text import Text
 
-from tests.support.cli import harness, harness_json
+from tests.support.cli import finish, harness, harness_json, start
 from tests.support.simulated_lab import add, kernel, simulated_lab
 
 NOTE = "=1+1 [bold]x[/] [/oops] :smile: \x1b[2J\x1b]0;title\x07"
@@ -46,6 +50,29 @@ def test_a_models_text_stays_text_and_torch_is_not_loaded(made, arguments):
     assert "harness.archive" in loaded and not loaded & {"torch", "openai", "optuna"}
 
 
+@pytest.mark.parametrize(
+    "arguments", [["leaderboard", "--csv"], ["show", FAST.id, "--source"], ["status", "--json"]]
+)
+def test_a_reader_that_leaves_early_is_no_error(made, arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        assert finish(start(made / "one", *arguments, stdout=pipe)).stderr == ""
+
+
+@pytest.mark.parametrize("width", [80, 110, 140])
+def test_a_candidate_takes_one_line_of_any_terminal(tmp_path, width):
+    with simulated_lab(tmp_path) as lab:
+        lab.ensure_baseline()
+        add(lab, SLOW, idea="a-long-name-of-an-idea", note="A long note, 長い. " * 30)
+    terminal = {"TTY_COMPATIBLE": "1", "COLUMNS": str(width), "TERM": "xterm"}
+    shown = Text.from_ansi(harness(tmp_path, "leaderboard", env=terminal).stdout).plain.splitlines()
+    assert max(map(cell_len, shown)) <= width
+    assert [line for line in shown if "long" in line] == [line for line in shown if SLOW.id[:8] in line]
+    assert "a-long-name-of-an-idea" in "".join(shown)
+    assert "a-long-name-of-an-idea" in harness(tmp_path, "ideas", env=terminal).stdout
+
+
 def test_csv_holds_no_formula(made):
     rows = list(csv.DictReader(io.StringIO(harness(made / "one", "leaderboard", "--csv").stdout)))
     assert (rows[0]["note"][:5], rows[0]["idea"][:6]) == ("'=1+1", "'@idea")
@@ -74,6 +101,7 @@ def test_a_person_has_a_say(made, tmp_path):
     assert harness_json(workspace, "steer", "--clear") == {"steers": []}
     harness(workspace, "ideas", "add", "graphs", "Launches dominate.")
     assert harness_json(workspace, "ideas", "pin", "graphs")[0]["pinned"]
+    assert not json.loads(harness(workspace, "ideas", "--json", "unpin", "graphs").stdout)[0]["pinned"]
     (retired,) = harness_json(workspace, "ideas", "retire", "plain", "Too slow.")
     assert retired["state"] == "retired" and "Too slow." in retired["reason"]
     assert harness_json(workspace, "ideas", "revive", "plain")[0]["state"] != "retired"
