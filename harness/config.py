@@ -97,7 +97,11 @@ def load_settings(workspace: Workspace, flags: Mapping[str, Any] | None = None) 
             known = Settings.model_fields if len(path) == 1 else Price.model_fields
             nearest = difflib.get_close_matches(path[-1].lower(), known, n=1, cutoff=0)[0]
             raise UsageError("unknown_setting", f"Unknown setting {name}. Did you mean {nearest}?") from None
+        if fault["type"] == "missing":
+            raise UsageError("bad_setting", f"{name} is missing. Add it.") from None
         why = fault["msg"].removeprefix("Value error, ")
+        if isinstance(fault["input"], str) and fault["type"] in ("int_type", "float_type", "bool_type"):
+            why += ", without quotes"
         raise UsageError("bad_setting", f"{name} cannot be {fault['input']!r:.80}: {why}.") from None
 
 
@@ -106,10 +110,16 @@ def _read_file(workspace: Workspace) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             raise UsageError("bad_setting", f"{path} is larger than {MAX_SETTINGS_BYTES:,} bytes.")
-        return tomllib.loads(decode_text(path.read_bytes(), str(path)))
+        text = decode_text(path.read_bytes(), str(path))
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise UsageError("bad_setting", f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError("bad_setting", f"{path} is not valid TOML: {error}.") from None
+        # The line is not quoted, since it may hold a secret.
+        remedy = 'Write each setting as hours = 8 or model = "name"'
+        if "\xa0" in text or "\u201c" in text:
+            remedy += ", with plain spaces and straight quotes"
+        raise UsageError("bad_setting", f"{path} is not valid TOML: {error}. {remedy}.") from None

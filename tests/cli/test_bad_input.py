@@ -15,6 +15,13 @@ from tests.support.cli import harness, harness_json
     ("arguments", "code", "words"),
     [
         (["evaluate", "missing.py"], "not_found", "missing.py does not exist"),
+        (["evaluate", "missing"], "not_found", "missing does not exist"),
+        (["report", "--to", "."], "bad_path", "is a folder"),
+        (["report", "--to", f"{__file__}/x.html"], "bad_path", "is not a folder"),
+        (["promote", "--to", f"{__file__}/x.py"], "bad_path", "is not a folder"),
+        (["next", "--to", f"{__file__}/x"], "bad_path", "is not a folder"),
+        (["leaderboard", "--top", "0"], "usage", ". See `harness leaderboard --help`."),
+        (["--json", "status"], "usage", "goes after"),
         (["submit", "."], "no_kernel", "kernel.py"),
         (["show", "abc"], "unknown_id", "leaderboard --all"),
         (["promote", "abc"], "unknown_id", "'abc'"),
@@ -63,6 +70,9 @@ def test_settings_as_editors_save_them_and_flags_win(tmp_path, save):
     ("text", "words"),
     [
         (b"hours = ", "not valid TOML"),
+        ("hours =\xa02".encode(), "plain spaces"),
+        (b'hours = "2"', "without quotes"),
+        (b"[prices.m]\ninput = 1", "prices.m.output in harness.toml is missing"),
         (b"hours = true", "hours in harness.toml"),
         (b"# caf\xe9", "not UTF-8"),
         (b"max-candidates = 3", "mean max_candidates"),
