@@ -22,6 +22,8 @@ END_SECONDS = 60
 
 # Thread pools do not survive a fork, and a worker on the CPU has one thread.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# If a kernel asks for more, they must not spin after its call: the judge would see work that was put off.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE"}
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
@@ -91,7 +93,7 @@ class Template:
                 stderr=log,
                 pass_fds=[theirs.fileno()],
                 cwd=root,
-                env={**sandbox.clean_environment(), **ONE_THREAD},
+                env={**sandbox.clean_environment(), **ONE_THREAD, **_NO_SPINNING},
                 start_new_session=True,  # Ctrl-C is for the supervisor alone
             )
 

@@ -253,6 +253,21 @@ def test_a_script_imports_the_kernel_and_its_output_is_bounded(cpu):
     assert len(flood) < 13_000
 
 
+def test_a_kernels_idle_threads_burn_no_time_that_the_judge_would_take_for_hidden_work(cpu):
+    script = """
+        import time, torch
+        torch.set_num_threads(2)
+        burnt = []
+        for _ in range(9):
+            torch.ones(1 << 18).exp()
+            start = time.process_time()
+            time.sleep(0.02)
+            burnt.append(time.process_time() - start)
+        print(sorted(burnt)[4])
+    """
+    assert float(cpu.run_script(kernel(GEQRF), textwrap.dedent(script))) < 1e-3
+
+
 def test_a_profile_names_the_costly_operation(cpu):
     lines = cpu.profile(kernel(GEQRF), "16x64 dense").splitlines()
     assert lines[0].startswith("16x64 dense: ")
