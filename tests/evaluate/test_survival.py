@@ -163,14 +163,15 @@ def test_a_failure_on_a_full_disk_is_inconclusive(cpu, monkeypatch):
 def test_many_jobs_from_many_threads_leak_nothing(cpu):
     def held():
         pids = (os.getpid(), judge_of(cpu), cpu._pool._template._process.pid)
-        return [psutil.Process(pid).num_fds() for pid in pids], len(processes_of(cpu))
+        return *(psutil.Process(pid).num_fds() for pid in pids), len(processes_of(cpu))
 
     cpu.evaluate(HONEST)
     before = held()
     with ThreadPoolExecutor(4) as pool:
         verdicts = list(pool.map(cpu.evaluate, [HONEST, job("os._exit(1)")] * 4))
     assert [verdict.status for verdict in verdicts] == ["partial", "crash"] * 4
-    assert held() == before
+    # The template answers a moment before it closes a leash.
+    wait_until(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
     assert not list(cpu._folders.root.glob("bench-*"))
 
 
