@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from harness.cli.common import Json, archive_of, emit
+from harness.views.terminal import candidates
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]
 
@@ -17,7 +18,7 @@ def export(ctx: typer.Context, file: File, as_json: Json = False) -> None:
     emit(
         as_json,
         {"candidates": count, "path": str(file.absolute())},
-        f"Exported {count} candidates to {file}.",
+        f"Exported {candidates(count)} to {file}.",
     )
 
 
@@ -30,5 +31,5 @@ def import_(ctx: typer.Context, file: File, as_json: Json = False) -> None:
     emit(
         as_json,
         {"candidates": count, "added": added},
-        f"Added {added} candidates. The archive holds {count}.",
+        f"Added {candidates(added)}. The archive holds {count}.",
     )

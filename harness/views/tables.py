@@ -16,7 +16,7 @@ from harness.proposing import Idea
 from harness.records import Ranking, Record
 from harness.spending import Spending, spending
 from harness.text import inert, one_line
-from harness.views.terminal import ByWidth, duration, microseconds, times
+from harness.views.terminal import ByWidth, candidates, duration, microseconds, times
 
 SHORT_ID = 8
 MAX_ANCESTORS = 8
@@ -110,7 +110,7 @@ def _remarks(
 ) -> Iterable[str]:
     passed = [record for record in shown if record.score_us]
     if (total := len(history.records(ranking.name))) > len(shown):
-        yield f"{len(shown)} of {total} candidates. `harness leaderboard --all` lists every one."
+        yield f"{len(shown)} of {candidates(total)}. `harness leaderboard --all` lists every one."
     if any(not record.verified for record in passed):
         yield "Provisional: passed the tests and the timed cases, but has not run the robustness set."
     if leader and any((record.score_us or 0) < (leader.score_us or 0) for record in passed):
@@ -195,7 +195,7 @@ def describe_limits(limits: Mapping[str, float]) -> str:
 def describe_spending(spent: Spending) -> str:
     parts = [
         duration(spent.seconds),
-        f"{spent.candidates:,} candidates",
+        candidates(spent.candidates),
         f"{duration(spent.device_seconds)} on the device",
     ]
     if spent.usd:

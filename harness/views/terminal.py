@@ -34,6 +34,10 @@ def render(view: RenderableType) -> str:
     return "".join(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
 
 
+def candidates(count: float) -> str:
+    return f"{count:,.0f} candidate{'' if count == 1 else 's'}"
+
+
 def microseconds(us: float | None) -> str:
     return "" if us is None else f"{us:,.0f}" if us >= 1000 else f"{us:.1f}"
 
