@@ -83,7 +83,7 @@ class _Board:
         holder = None
         for comparison in self.comparisons:
             if comparison.challenger in self.verified and comparison.incumbent in self.verified:
-                if comparison.gain:
+                if comparison.gain and comparison.incumbent not in lost:
                     lost.discard(comparison.challenger)
                 lost.add(comparison.incumbent if comparison.gain else comparison.challenger)
                 holder = self.verified[comparison.challenger if comparison.gain else comparison.incumbent]
@@ -243,7 +243,7 @@ class History:
         return records
 
     def leader(self, ranking: str) -> Record | None:
-        """The fastest verified candidate that did not lose its latest paired comparison.
+        """The fastest verified candidate that has lost no paired comparison, or has since beaten a leader.
 
         A lucky timing therefore takes no lead. A comparison with a candidate that has since turned out
         wrong no longer counts. If all have lost to each other, the winner of the latest comparison leads.

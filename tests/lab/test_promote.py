@@ -32,6 +32,14 @@ def test_a_later_one_must_be_measurably_faster(lab, target, us, promoted):
     assert (second.id if promoted else first.id) in target.read_text()
 
 
+def test_beating_an_old_promotion_does_not_undo_a_loss_to_the_leader(lab, target):
+    add(lab, kernel(200, 200))
+    promote(lab, None, target, False)
+    leader, lucky = add(lab, kernel(100, 100)), add(lab, kernel(110, 110, lucky=0.8))
+    assert promote(lab, lucky.id, target, False).promoted
+    assert lab.leader().id == leader.id
+
+
 def test_one_that_fails_when_measured_again_is_refused(lab, target):
     leader = add(lab, kernel())
     lab.backend.turned_wrong.add(leader.id)
