@@ -145,7 +145,7 @@ def carry_out(
     """Has a proposer work on a stored assignment, and stores its end however that comes."""
     desk = AssignmentDesk(run, assignment, origin, seat, quota)
     run.journal.write("assignment", assignment=assignment)
-    run.tell(f"{seat}: {assignment.move} {assignment.idea or 'a new idea'}. {assignment.reason}")
+    run.tell(f"{seat}: {assignment.move}, on {assignment.idea or 'a new idea'}. {assignment.reason}")
     desk.say(f"{assignment.move} {assignment.idea}")
     note = ""
     try:
