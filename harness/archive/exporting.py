@@ -3,7 +3,6 @@
 import json
 import lzma
 import os
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
@@ -14,6 +13,7 @@ from harness.archive.disk import NO_SPACE, disk_full, sync_folder
 from harness.archive.entries import FORMAT, dumps
 from harness.errors import UsageError
 from harness.events import Attempt
+from harness.files import replacing
 from harness.history import History
 from harness.sources import Source
 
@@ -45,21 +45,12 @@ def source_lines(
 def write(file: Path, sources: Iterable[str], events: Iterable[str]) -> None:
     """`file` is replaced only when the new one is whole."""
     target = Path(os.path.realpath(file))
-    draft = target.parent / f".export-{secrets.token_hex(4)}"
     try:
         if target.exists() and not target.is_file():
             raise UsageError("unwritable", f"{file} is a folder or a special file. Name a file to write.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as raw:
-                with lzma.open(raw, "wb", filters=_COMPRESSION) as stream:
-                    header = json.dumps({"format": NAME, "version": FORMAT})
-                    stream.writelines(f"{line}\n".encode() for line in chain([header], sources, events))
-                raw.flush()
-                os.fsync(raw.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(target) as raw, lzma.open(raw, "wb", filters=_COMPRESSION) as stream:
+            header = json.dumps({"format": NAME, "version": FORMAT})
+            stream.writelines(f"{line}\n".encode() for line in chain([header], sources, events))
         sync_folder(target.parent)
     except OSError as error:
         if error.errno in NO_SPACE:
