@@ -26,6 +26,7 @@ METHODS = {
     "shinka": baselines.shinka,
     **ABLATIONS,
 }
+REPORT_STREAMS = 1_000_000  # added to the proposer's seed, so that its luck is not the luck of tuning
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Run:
 
 def simulate(method, split: str, family: str, seed: int, attempts: int) -> Run:
     landscape = make_landscape(split, family, seed)
-    proposer = Proposer(landscape, seed)
+    proposer = Proposer(landscape, seed + REPORT_STREAMS * (split == "report"))
     best, reached_at = proposer.seed, math.inf
     with closing(method(proposer, seed)) as kernels:
         for attempt, kernel in enumerate(itertools.islice(kernels, attempts), 1):

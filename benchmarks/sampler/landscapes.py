@@ -3,8 +3,9 @@
 A landscape is a handful of structures. Each has, per case, a limit that polishing approaches and an excess
 over it at which a first version starts. All are logs of time; the seed is structure 0 and starts at 0.
 
-The sampler's constants were chosen on the "tuning" split. The "held-out" split has other seeds, more cases,
-wider ranges, and one family that tuning never sees.
+The sampler's rules and constants were chosen on the "tuning" and "held-out" splits. The second has more
+cases, wider ranges and one more family. The "report" split was fixed before that work and run only after it.
+It has the ranges of "held-out", its own random streams, and one family that tuning never saw.
 """
 
 import random
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 FAMILIES = {
     "tuning": ("smooth", "deceptive", "noisy", "dead-ends", "per-shape"),
     "held-out": ("smooth", "deceptive", "noisy", "dead-ends", "per-shape", "slow-start"),
+    "report": ("smooth", "deceptive", "noisy", "dead-ends", "per-shape", "slow-start", "leaps"),
 }
 
 
@@ -59,10 +61,10 @@ def make_landscape(split: str, family: str, seed: int) -> Landscape:
             tuple(limits), tuple(excess), about(step), about(failure), dice.randint(10, 60), slow_start
         )
 
-    def decoys(count: int, polished: float, failure: float = 0.2) -> list[Structure]:
+    def decoys(count: int, polished: float, **traits) -> list[Structure]:
         """They start like the good ones, and some rise for a while, but none ends ahead of the seed."""
         limits = [polished + dice.uniform(0.1, 0.6) for _ in range(count)]
-        return [structure(limit + dice.uniform(0.05, 0.7), limit, failure=failure) for limit in limits]
+        return [structure(limit + dice.uniform(0.05, 0.7), limit, **traits) for limit in limits]
 
     def better(polished: float, **traits) -> Structure:
         """About twice as slow as the polished seed at first, and twice as fast in the end."""
@@ -89,6 +91,10 @@ def make_landscape(split: str, family: str, seed: int) -> Landscape:
         structures += decoys(2, polished)
     elif family == "slow-start":
         structures += [better(polished, slow_start=True), *decoys(5, polished)]
+    elif family == "leaps":  # most attempts fail, and the rare edit that helps goes a long way
+        rare = {"step": 0.4, "failure": 0.55}
+        structures = [structure(0.0, polished, **rare), better(polished, **rare)]
+        structures += decoys(5, polished, **rare)
     else:
         raise ValueError(f"unknown family {family}")
     lowest = [min(each.limits[case] for each in structures) for case in range(cases)]
