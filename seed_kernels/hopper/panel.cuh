@@ -13,9 +13,9 @@ DEVICE void share_top(Shared& s, const Place& at, const Strip& strip, int diagon
   }
   if (CLUSTER == 1) return;
   wait_cluster();
+  if (owner) fence_async_shared();
+  sync_threads(OWN_WARPGROUP + at.group, 128);
   if (owner) {
-    fence_async_shared();
-    sync_threads(OWN_WARPGROUP + at.group, 128);
     const int peer = at.thread & 127;
     if (peer < CLUSTER && peer != at.rank) copy_to_peer(&s.square[1], sizeof(Square), &s.signals[TOP], peer);
   } else if (at.thread == 0 && diagonal % CLUSTER != at.rank) {
@@ -62,6 +62,9 @@ DEVICE void form_gram(Shared& s, const Place& at, Phases& phases, Strip& strip, 
     start_product<false>(gram, high, &high_tile);
     finish_products(gram), finish_products(cross);
   }
+  // racecheck loses track of block barriers unless both warpgroups pass as many barriers of their own.
+  ROLLED
+  for (int slot = strip.count; slot < SLOTS; slot++) sync_threads(OWN_WARPGROUP + at.group, 128);
   if (strip.count > 0) {
     UNROLL
     for (int i = 0; i < 32; i++)
