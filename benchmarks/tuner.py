@@ -1,6 +1,6 @@
 """A simulation: the tuner's search against optuna's samplers, on made-up kernels with known optima.
 
-    uv run python benchmarks/tuner.py [--runs 10] [--first-seed 1000] [--gp]
+    uv run python benchmarks/tuner.py [--runs 10] [--first-seed 1000] [--gp] [--at-once N]
 
 Every method gets the same starting point, noise and number of trials. Optuna is told the geometric mean.
 The table gives the true time of what each method would pick, as its excess over the best possible.
@@ -74,15 +74,17 @@ def score(trial: Trial) -> float:
     return np.log(4) + 1 if trial.failed else float(np.log(list(trial.us.values())) @ SHARES)
 
 
-def ours(land: Landscape, seed: int):
+def ours(land: Landscape, seed: int, at_once: int = 1):
     lines = (f"K{k} = {land.start[k]}  # tune: {str(list(range(n)))[1:-1]}" for k, n in enumerate(CHOICES))
     tunables = find_tunables(Source({"kernel.py": "\n".join(lines)})).tunables
-    trials = [land.measure(land.start)]
+    trials, pending = [land.measure(land.start)], {}
     while True:
         model = Surrogate(tunables, trials, WEIGHTS, seed)
         yield model.best(), trials
-        if setting := model.suggest(range(len(CHOICES))):
-            trials.append(land.measure(setting, model.shapes_to_time(setting)))
+        while len(pending) < at_once and (setting := model.suggest(range(len(CHOICES)), list(pending))):
+            pending[setting] = model.shapes_to_time(setting)
+        if oldest := next(iter(pending), None):
+            trials.append(land.measure(oldest, pending.pop(oldest)))
 
 
 def with_optuna(sampler, land: Landscape, seed: int):
@@ -103,10 +105,12 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--gp", action="store_true", help="add optuna's GPSampler, which needs scipy")
+    parser.add_argument("--at-once", type=int, nargs="+", default=[], help="add ours with N trials in flight")
     arguments = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     methods = {
         "ours": ours,
+        **{f"ours, {count} at once": partial(ours, at_once=count) for count in arguments.at_once},
         "optuna TPE": partial(with_optuna, partial(optuna.samplers.TPESampler, n_startup_trials=5)),
         "random": partial(with_optuna, optuna.samplers.RandomSampler),
     }

@@ -147,10 +147,13 @@ def _conclude(lab: "Lab", summary: "Summary", as_json: bool) -> None:
 @evaluating
 def tune(ctx: typer.Context, candidate: CandidateId, cases: Cases = None, as_json: Json = False) -> None:
     """Sweep a candidate's `# tune:` constants, and show the best result."""
+    from harness.search.planning import trials_at_once
     from harness.search.tuning import tune_candidate
     from harness.views.live import PlainDisplay
 
     (source,) = resolve_ids(ctx, candidate)
+    settings = settings_of(ctx)
     with lab_of(ctx) as lab:
-        record = tune_candidate(lab, source, cases or (), settings_of(ctx).random_seed, PlainDisplay())
+        at_once = trials_at_once(lab, settings)
+        record = tune_candidate(lab, source, cases or (), settings.random_seed, PlainDisplay(), at_once)
     emit_verdict(as_json, record)

@@ -25,11 +25,19 @@ def health_check(problem: Problem, device_type: DeviceType) -> Job:
 
 
 class Instrument:
-    def __init__(self, backend: Backend, health_check: Job, say: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        health_check: Job,
+        say: Callable[[str], None],
+        count: Callable[[float], None] = lambda seconds: None,
+    ) -> None:
+        """`count` is told how long each health check held the device, which no verdict shows."""
         self.patience_seconds = 0.0  # how long to wait for a broken machine to come back
         self._backend = backend
         self._health_check = health_check
         self._say = say
+        self._count = count
         self._aborted = threading.Event()
         self._unanswered: set[str] = set()  # sources, since the last verdict from the device
         self._cause = ""
@@ -77,7 +85,7 @@ class Instrument:
         """A failure counts against a candidate only if the reference still works."""
         if verdict.status not in _MAY_BE_THE_MACHINE or verdict.stage == "static":
             return verdict
-        health = self._run(self._health_check)
+        health = self._check_health()
         if _passed(health):
             return verdict
         self._wait_for_machine(health)
@@ -100,8 +108,13 @@ class Instrument:
             self._say(f"The reference fails too, so the machine is at fault. Waiting. {health.message}")
             self._aborted.wait(min(pause, left))
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
-            health = self._run(self._health_check)
+            health = self._check_health()
         self.is_down = False
+
+    def _check_health(self) -> Verdict:
+        health = self._run(self._health_check)
+        self._count(health.device_seconds)
+        return health
 
     def _run(self, job: Job) -> Verdict:
         self._raise_if_aborted()

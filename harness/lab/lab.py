@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from harness.archive import Archive
+from harness.cases import match_timed, names_holding
 from harness.errors import HarnessError, UsageError
 from harness.evaluate.protocol import Backend, Job
-from harness.events import Attempt, Comparison, Measurement
+from harness.events import Attempt, Comparison, DeviceUse, Measurement
 from harness.history import History, make_record
 from harness.lab.instrument import Instrument, health_check
 from harness.problems.protocol import Problem
@@ -55,7 +56,7 @@ class Lab:
         self.say: Callable[[str], None] = lambda text: None
         self._reference = problem.reference()
         check = health_check(problem, self.ranking.device_type)
-        self.instrument = Instrument(backend, check, lambda text: self.say(text))
+        self.instrument = Instrument(backend, check, lambda text: self.say(text), self._count_device_use)
         self._contest = threading.Lock()  # each challenger meets the leader of the moment
 
     def history(self) -> History:
@@ -74,14 +75,16 @@ class Lab:
         """Whether it is yet to be attempted in this ranking."""
         return not any(attempt.ranking == self.ranking for attempt in self.history().attempts(source))
 
+    def timed_cases(self) -> list[str]:
+        return [case.name for case in self.problem.benchmarks(self.ranking.device_type)]
+
     def match_cases(self, texts: Sequence[str]) -> tuple[str, ...]:
         """The tests and timed cases whose names hold any of the texts."""
-        timed = [case.name for case in self.problem.benchmarks(self.ranking.device_type)]
+        timed = self.timed_cases()
         names = dict.fromkeys([*(case.name for case in self.problem.tests(self.ranking.device_type)), *timed])
         matched: list[str] = []
         for text in texts:
-            wanted = text.lower().replace("×", "x")
-            if not (found := [name for name in names if wanted in name.lower()]):
+            if not (found := names_holding(text, names)):
                 raise UsageError(
                     "unknown_case", f"No case matches {text!r}. The timed ones: {'; '.join(timed)}."
                 )
@@ -217,13 +220,10 @@ class Lab:
 
     def profile(self, source: Source, text: str = "") -> str:
         """Profiles the first timed case that matches, or by default the one that takes longest."""
-        timed = [case.name for case in self.problem.benchmarks(self.ranking.device_type)]
-        names = [name for name in self.match_cases([text]) if name in timed]
-        if not names:
-            raise UsageError("unknown_case", f"{text!r} matches no timed case. They are: {'; '.join(timed)}.")
+        name = match_timed([text], self.timed_cases())[0]
         if not text and (known := self.record(source.id)) and known.cases:
-            names = [max(known.cases, key=lambda case: case.us).name]
-        return self.backend.profile(source, names[0])
+            name = max(known.cases, key=lambda case: case.us).name
+        return self.backend.profile(source, name)
 
     def ensure_baseline(self) -> None:
         baseline = self.history().baseline(self.ranking.name)
@@ -273,6 +273,10 @@ class Lab:
             if same_pair and comparison.ranking == self.ranking and comparison.site == self.archive.site:
                 return comparison
         return None
+
+    def _count_device_use(self, seconds: float) -> None:
+        if self.run and seconds:  # only a search has a limit, and `evaluate` archives nothing
+            self.archive.append(DeviceUse(run=self.run, seconds=seconds))
 
     def _ask(self, job: Job) -> Verdict:
         return self.instrument.evaluate(replace(job, failure_dir=str(self.workspace.logs / "failures")))

@@ -10,7 +10,7 @@ from harness.events import Measurement
 from harness.lab.lab import Lab, Proposal
 from harness.records import Record
 from harness.sources import ENTRY_FILE, Source, is_ignored
-from harness.standings import shape_winners
+from harness.standings import shape_times, shape_winners, wins_a_shape
 
 LEADERS_TO_REMEASURE = 3
 IDEAS_TO_REMEASURE = 10
@@ -70,9 +70,12 @@ def prepare(lab: Lab, seeds: Sequence[Proposal], report: Report) -> None:
             report(lab.stored_record(record.id))
     _seat_reference_if_close(lab)
     # Fastest first, so that no time goes into verifying a seed that the next one beats.
-    _contend(lab, [*_worth_measuring(lab, LEADERS_TO_REMEASURE), *(seed.source.id for seed in seeds)])
+    leaders = _worth_measuring(lab, LEADERS_TO_REMEASURE) + _unconfirmed_shape_winners(lab)
+    _contend(lab, [*leaders, *(seed.source.id for seed in seeds)])
     for seed in seeds:
         report(lab.stored_record(seed.source.id))
+    if (leader := lab.leader()) and all(seed.source.id != leader.id for seed in seeds):
+        report(leader)
 
 
 class LooseEnds:
@@ -185,6 +188,19 @@ def _worth_measuring(lab: Lab, top: int) -> list[str]:
         chosen += passed[:top] + list(shape_winners(passed).values())
         chosen += list(best_of_idea.values())[:IDEAS_TO_REMEASURE]
     return list(dict.fromkeys(record.id for record in chosen))
+
+
+def _unconfirmed_shape_winners(lab: Lab) -> list[str]:
+    """As a run leaves them if it ends between their evaluation and their verification."""
+    records = [record for record in lab.records() if record.status == "ok"]
+    fastest: dict[str, tuple[float, Record]] = {}
+    for record in records:
+        for shape, timed in shape_times(record.cases).items():
+            if shape not in fastest or timed.us < fastest[shape][0]:
+                fastest[shape] = timed.us, record
+    return [
+        record.id for _, record in fastest.values() if not record.verified and wins_a_shape(record, records)
+    ]
 
 
 def _tries(lab: Lab, source: str) -> int:

@@ -80,7 +80,14 @@ class Crew:
 
     @property
     def preparing(self) -> bool:
-        return any(thread.is_alive() for thread in self._threads if thread.name == "start")
+        return self._is_alive("start")
+
+    @property
+    def tuning(self) -> bool:
+        return self._is_alive("tuner")
+
+    def _is_alive(self, name: str) -> bool:
+        return any(thread.is_alive() for thread in self._threads if thread.name == name)
 
     def _spawn(self, name: str, turn: Callable[[], bool]) -> threading.Thread:
         # A daemon, since nothing can interrupt a thread that waits for a model's reply.

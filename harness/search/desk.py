@@ -30,6 +30,7 @@ class AssignmentDesk:
         self._parents: Sequence[str] = assignment.parents
         self._idea = assignment.idea
         self._cost = _Cost()
+        self._admitting = threading.Lock()  # the tuner submits from several threads
 
     @property
     def stopping(self) -> threading.Event:
@@ -51,30 +52,12 @@ class AssignmentDesk:
         parents: Sequence[str] | None = None,
         idea: str | None = None,
     ) -> Record:
-        names = self._lab.match_cases(cases)
-        is_new = self._lab.is_new(source.id)
-        paid_for = self._origin == "model"
-        if not paid_for:
-            self._raise_if_stopping()
-        if is_new and self.new_sources >= self._quota:
-            raise RunOver("quota")
-        self._idea = idea or self._idea
-        proposal = Proposal(
-            source,
-            self._origin,
-            parents=self._parents if parents is None else parents,
-            idea=self._idea,
-            note=note,
-            assignment=self._assignment.id,
-            model=self._assignment.proposer if paid_for else "",
-            usd=self._cost.usd,
-            tokens=self._cost.tokens,
-        )
+        # The tuner gives whole names, and one may be part of another.
+        exact = self._origin == "tuner" and set(cases) <= set(self._lab.timed_cases())
+        names = tuple(cases) if exact else self._lab.match_cases(cases)
         # Listed before it is stored, so that a run whose last candidate this is waits for its verdict.
         with self._run.on_device(f"{source.id[:8]} for {self._seat}"):
-            self._run.budget.admit(proposal)
-            self._parents, self._cost = (source.id,), _Cost()
-            self.new_sources += is_new
+            is_new = self._admit(source, note, parents, idea)
             if self._run.halted.is_set():  # it stays pending, and the next search evaluates it
                 raise RunOver("stop")
             record = self._lab.judge(source, names)
@@ -109,6 +92,32 @@ class AssignmentDesk:
     def say(self, text: str) -> None:
         self._run.activities[self._seat] = text
         self._run.journal.write("activity", seat=self._seat, assignment=self._assignment.id, text=text)
+
+    def _admit(self, source: Source, note: str, parents: Sequence[str] | None, idea: str | None) -> bool:
+        """Stores the attempt, if the limits allow it. True if the source is new."""
+        with self._admitting:
+            is_new, paid_for = self._lab.is_new(source.id), self._origin == "model"
+            # A run that is winding down still confirms what it has found.
+            if not paid_for and (is_new or self._run.halted.is_set()):
+                self._raise_if_stopping()
+            if is_new and self.new_sources >= self._quota:
+                raise RunOver("quota")
+            self._idea = idea or self._idea
+            proposal = Proposal(
+                source,
+                self._origin,
+                parents=self._parents if parents is None else parents,
+                idea=self._idea,
+                note=note,
+                assignment=self._assignment.id,
+                model=self._assignment.proposer if paid_for else "",
+                usd=self._cost.usd,
+                tokens=self._cost.tokens,
+            )
+            self._run.budget.admit(proposal)
+            self._parents, self._cost = (source.id,), _Cost()
+            self.new_sources += is_new
+            return is_new
 
     def _raise_if_stopping(self) -> None:
         if self.stopping.is_set():

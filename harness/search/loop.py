@@ -115,19 +115,25 @@ class Search:
             self._wait_while(lambda: self._crew.preparing)
         run.stopping.set()
         if stopped in _LETS_WORK_FINISH:
-            self._wait_while(lambda: bool(run.evaluating) or run.budget.calls_in_flight > 0)
+            # The tuner has its best trial to confirm.
+            self._wait_while(
+                lambda: bool(run.evaluating) or run.budget.calls_in_flight > 0 or self._crew.tuning
+            )
             self._wait_while(lambda: self._crew.busy and not run.evaluating, seconds=2)
             self._wait_while(lambda: bool(run.evaluating))
         run.halted.set()
         self._wait_while(lambda: bool(run.evaluating), seconds=GRACE_SECONDS)
 
     def _wait_while(self, condition: Callable[[], bool], seconds: float | None = None) -> None:
-        """With no `seconds`, it waits until a stop is asked for or the run's hours are up."""
+        """With no `seconds`, it waits until a stop is asked for or the run's time is up."""
         deadline = time.monotonic() + (seconds or self._run.budget.seconds_left)
         while condition() and time.monotonic() < deadline and not self._interrupted.is_set():
-            if seconds is None and self._state.stop_requested():
+            if seconds is None and (self._state.stop_requested() or self._device_time_is_up()):
                 return
             self._tick()
+
+    def _device_time_is_up(self) -> bool:
+        return self._run.budget.reached(self._run.budget.spent()) == "gpu_minutes"
 
     def _finish(self, stopped: str) -> Summary:
         run, lab, error = self._run, self._lab, self._crew.error

@@ -1,5 +1,6 @@
 """Turns settings into a run: its proposers, its limits and its id."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from harness.agent.setup import price_known
@@ -19,6 +20,9 @@ DEFAULT_BUDGET_USD = 20.0
 DEFAULT_UNPRICED_TOKENS = 10_000_000
 CPU_TRIAL_SECONDS = 75  # with start-up and the last verdict, a first try on a CPU stays under two minutes
 AGENTS_PER_DEVICE = 2
+TRIALS_PER_GPU = 3  # a trial holds the card for about a third of its time, and compiles for the rest
+REMOTE_TRIALS_PER_GPU = 2  # as many jobs as a remote evaluator takes
+MOST_TRIALS_AT_ONCE = 8  # each is chosen without the others' results
 
 
 def hire(lab: Lab, settings: Settings, agents: Sequence[Proposer], advisor: Proposer | None) -> Staff:
@@ -26,9 +30,24 @@ def hire(lab: Lab, settings: Settings, agents: Sequence[Proposer], advisor: Prop
     if not settings.no_compose:
         automatic.append(("composer", Composer()))
     if not settings.no_tune:
-        automatic.append(("tuner", Tuner(settings.random_seed)))
+        automatic.append(("tuner", Tuner(settings.random_seed, at_once=trials_at_once(lab, settings))))
     seats = (settings.agents or AGENTS_PER_DEVICE * lab.rig.slots) if agents else 0
     return Staff(agents, seats, advisor, automatic, settings.random_seed)
+
+
+def trials_at_once(lab: Lab, settings: Settings) -> int:
+    """Enough to keep each device busy while other trials compile."""
+    if lab.ranking.device_type == "cpu" or settings.backend.startswith("popcorn"):
+        per_device = 1
+    elif settings.backend == "local":  # a compiler that takes the timed kernel's core would slow its launches
+        per_device = max(1, min(TRIALS_PER_GPU, _cores() // (2 * lab.rig.slots)))
+    else:
+        per_device = REMOTE_TRIALS_PER_GPU
+    return min(per_device * lab.rig.slots, MOST_TRIALS_AT_ONCE)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def run_to_resume(lab: Lab) -> str:

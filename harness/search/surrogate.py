@@ -5,6 +5,7 @@ from all of those times, where an optimiser that is told their mean learns from 
 averaged over sampled guesses at which constants matter, so a shape is timed only while it may change.
 """
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -64,11 +65,13 @@ class Surrogate:
         least = min(_NEGLIGIBLE, doubts.max())
         return [shape for shape, doubt in zip(self._shapes, doubts, strict=True) if doubt >= least]
 
-    def suggest(self, free: Sequence[int]) -> Setting | None:
+    def suggest(self, free: Sequence[int], pending: Sequence[Setting] = ()) -> Setting | None:
         """The untried setting with most to gain, found by climbing from the best ones so far.
 
-        Only the tunables numbered in `free` change.
+        Only the tunables numbered in `free` change. `pending` trials have no result yet.
         """
+        if pending:
+            return self._believing(pending).suggest(free)
         tried = {trial.setting for trial in self._trials}
         winners = self._passed[self._known.argmin(axis=1)].tolist()
         values: dict[Setting, float] = {}
@@ -85,6 +88,14 @@ class Surrogate:
             if any(values.values()):
                 return max(values, key=values.__getitem__)
         return None
+
+    def _believing(self, pending: Sequence[Setting]) -> "Surrogate":
+        """As if these came out as expected, which leaves little to learn from settings like them."""
+        believer, settings = copy.copy(self), np.array(pending)
+        believer._trials = [*self._trials, *(Trial(setting, {}) for setting in pending)]
+        believer._models = [model.believing(settings) for model in self._models]
+        believer._known = believer._predict(self._passed)[0]
+        return believer
 
     def _neighbours(self, setting: Setting, free: Sequence[int]) -> list[Setting]:
         return [
@@ -144,6 +155,14 @@ class _ShapeModel:
             variances.append(guess[-2] ** 2 - (weighted * cross).sum(axis=1))
         variance = np.mean(variances, axis=0) + np.var(means, axis=0)
         return np.mean(means, axis=0), np.sqrt(np.maximum(variance, 1e-12))
+
+    def believing(self, settings: Settings) -> "_ShapeModel":
+        believer = copy.copy(self)
+        believer._settings = np.concatenate([self._settings, settings])
+        believer._logs = np.concatenate([self._logs, self.predict(settings)[0]])
+        believer._apart = believer._distances(believer._settings)
+        believer._guesses = [(guess, *believer._solve(guess)) for guess, _, _ in self._guesses]
+        return believer
 
     def _sample(self, count: int, random: np.random.Generator) -> list[Floats]:
         """Gibbs sampling. A guess is each constant's relevance, then the spread, then the noise."""

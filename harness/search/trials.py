@@ -39,11 +39,12 @@ class Tuning:
         ]
         self._model = Surrogate(space.tunables, trials, Counter(case.shape for case in self._cases), seed)
 
-    def next_trial(self, free: Sequence[int], hints: Iterable[Setting]) -> Step | None:
+    def next_trial(
+        self, free: Sequence[int], hints: Iterable[Setting], pending: Sequence[Setting] = ()
+    ) -> Step | None:
         """Hints go first: they are the settings that won on an earlier version of the kernel."""
-        setting = next((hint for hint in hints if hint not in self._records), None) or self._model.suggest(
-            free
-        )
+        untried = (hint for hint in hints if hint not in self._records and hint not in pending)
+        setting = next(untried, None) or self._model.suggest(free, pending)
         if setting is None:
             return None
         shapes = self._model.shapes_to_time(setting)

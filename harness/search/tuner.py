@@ -3,37 +3,28 @@
 All that it knows is in the archive, so a tuning goes on where a killed search left it.
 """
 
-from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from harness.errors import UsageError
-from harness.events import Assignment, AssignmentEnd, Attempt
+from harness.cases import match_timed
+from harness.errors import RunOver, UsageError
+from harness.events import Assignment
 from harness.proposing import Desk, Evidence
 from harness.records import Record
-from harness.search.tunables import Setting, Space, find_tunables
+from harness.search.tunables import Setting, Space, Tunable, find_tunables
+from harness.search.tuning_past import FINISHED, ON_REQUEST, PROPOSER, Past
 from harness.sources import Source
 from harness.standings import shape_winners
 
-if TYPE_CHECKING:
-    from harness.search.trials import Step, Tuning
-
 TRIALS_PER_BURST = 6
+# Trials that overlap are cheaper, but confirming a burst's best is not, so their bursts are longer.
+ROUNDS_PER_BURST = 4
 TRIALS_PER_TUNABLE = 4
 MOST_TRIALS = 48
-MOST_SHAPE_WINNERS = 4
-# Assignments that stored nothing, as when each was interrupted, after which a candidate is left alone.
-MOST_BARREN = 3
 PROMISING_WITHIN = 4.0  # times the score of the best candidate that has constants
 MOST_IDEAS = 12
 REWRITTEN_SHARE = 0.2  # of the lines, after which an ancestor's tuning no longer holds
-MOST_ANCESTORS = 200
 CACHED_SOURCES = 64
-
-# These two are stored in the archive and read back from it.
-FINISHED = "Tuning finished."
-ON_REQUEST = "A whole tuning was asked for."
 
 
 @dataclass(frozen=True)
@@ -43,66 +34,19 @@ class _Plan:
     trials: int
 
 
-class _Past:
-    """The tuner's earlier work in one ranking, by root: the candidate whose variants were tried."""
-
-    def __init__(self, evidence: Evidence) -> None:
-        self._history, self._ranking = evidence.history, evidence.ranking.name
-        roots = {
-            assignment.id: self.root(assignment.parents[0])
-            for assignment in self._history.events(Assignment)
-            if assignment.proposer == Tuner.name
-            and assignment.parents
-            and assignment.ranking.name == self._ranking
-        }
-        self.trials: dict[str, dict[str, None]] = defaultdict(dict)  # sources, oldest first
-        fruitful = set()
-        for attempt in self._history.events(Attempt):
-            if (root := roots.get(attempt.assignment)) and attempt.source not in self.trials[root]:
-                self.trials[root][attempt.source] = None
-                fruitful.add(attempt.assignment)
-        ends = self._history.events(AssignmentEnd)
-        self.closed = {roots.get(end.assignment) for end in ends if end.note.startswith(FINISHED)}
-        barren = Counter(root for assignment, root in roots.items() if assignment not in fruitful)
-        self.closed |= {root for root, count in barren.items() if count >= MOST_BARREN}
-
-    def record(self, source: str) -> Record | None:
-        return self._history.record(self._ranking, source)
-
-    def root(self, source: str) -> str:
-        """A trial's one parent is its root."""
-        record = self.record(source)
-        return record.parents[0] if record and record.origin == "tuner" and record.parents else source
-
-    def variants(self, root: str) -> list[Record]:
-        return list(filter(None, map(self.record, dict.fromkeys([root, *self.trials.get(root, ())]))))
-
-    def tuned_ancestor(self, source: str) -> str | None:
-        """The nearest ancestor that was tuned, or is itself a trial."""
-        queue, seen = deque([source]), {source}
-        while queue and len(seen) <= MOST_ANCESTORS:
-            record = self.record(queue.popleft())
-            for parent in record.parents if record else ():
-                if parent not in seen:
-                    if self.trials.get(self.root(parent)):
-                        return parent
-                    seen.add(parent)
-                    queue.append(parent)
-        return None
-
-
 class Tuner:
-    name = "tuner"
+    name = PROPOSER
 
-    def __init__(self, seed: int, cases: Sequence[str] = ()) -> None:
+    def __init__(self, seed: int, cases: Sequence[str] = (), at_once: int = 1) -> None:
         """With `cases`, only the timed cases whose names hold one of those texts count."""
         self._seed = seed
         self._cases = tuple(cases)
+        self._at_once = at_once  # trials in flight
         self._spaces: dict[str, Space] = {}
         self._settings: dict[tuple[str, str], Setting | None] = {}
 
     def next_assignment(self, evidence: Evidence) -> Assignment | None:
-        past = _Past(evidence)
+        past = Past(evidence, self._timed_cases(evidence))
         for record, why in self._worth_tuning(evidence, past):
             root = past.record(past.root(record.id))
             if root and root.status == "ok" and root.id not in past.closed:
@@ -119,8 +63,10 @@ class Tuner:
         return self._assignment(source_id, evidence, ON_REQUEST)
 
     def work(self, assignment: Assignment, desk: Desk) -> str:
+        from harness.search.sweep import Sweep  # it needs numpy, which commands that only read do without
+
         evidence = desk.evidence()
-        past = _Past(evidence)
+        past = Past(evidence, assignment.cases)
         root = past.root(assignment.parents[0])
         space = self._space(root, evidence)
         for complaint in space.complaints:
@@ -138,16 +84,21 @@ class Tuner:
             left = burst = plan.trials
         else:
             plan = self._plan(root, evidence, past)
-            left, burst = plan.trials - (len(records) - 1), TRIALS_PER_BURST
-        bench = _Bench(space, records, assignment, desk, self._seed)
-        finished = bench.explore(plan, min(left, burst)) or left <= burst
-        bench.submit(bench.tuning.best_trial())
+            left = plan.trials - past.trials_made(root)
+            burst = max(TRIALS_PER_BURST, ROUNDS_PER_BURST * self._at_once)
+        sweep = Sweep(space, records, assignment, desk, self._seed)
+        try:
+            finished = sweep.explore(plan.free, plan.hints, min(left, burst), self._at_once) or left <= burst
+        except RunOver:
+            sweep.evaluate_best()  # it is no new candidate, so a limit on those still allows it
+            raise
+        sweep.evaluate_best()
         if finished:
-            bench.evaluate_shape_winners()
+            sweep.evaluate_shape_winners()
         ignored = [f"Ignored {complaint}" for complaint in space.complaints[:5]]
-        return " ".join([FINISHED] * finished + [bench.tuning.outcome(), *ignored])
+        return " ".join([FINISHED] * finished + [sweep.outcome(), *ignored])
 
-    def _worth_tuning(self, evidence: Evidence, past: _Past) -> Iterator[tuple[Record, str]]:
+    def _worth_tuning(self, evidence: Evidence, past: Past) -> Iterator[tuple[Record, str]]:
         """Most valuable first. A composition is tuned through its parts."""
         records = evidence.history.records(evidence.ranking.name)
         records = [record for record in records if record.status == "ok" and record.origin != "composer"]
@@ -164,19 +115,15 @@ class Tuner:
         yield from wanted
         yield from ((record, why) for record, why in hopefuls if (record.score_us or 0.0) <= limit)
 
-    def _plan(self, root: str, evidence: Evidence, past: _Past) -> _Plan:
-        """After a small edit to a tuned kernel, only new constants are swept."""
+    def _plan(self, root: str, evidence: Evidence, past: Past) -> _Plan:
+        """After a small edit to a tuned kernel, only the constants that no tuning has settled are swept."""
         space = self._space(root, evidence)
-        free = tuple(range(len(space.tunables)))
-        if not free or (ancestor := past.tuned_ancestor(root)) is None:
-            return _Plan(free, (), _trials_for(len(free)))
+        if not space.tunables or (ancestor := next(past.tuned_ancestors(root), None)) is None:
+            return _Plan(tuple(range(len(space.tunables))), (), _trials_for(len(space.tunables)))
+        settled = self._settled(root, evidence, past)
+        free = tuple(i for i, tunable in enumerate(space.tunables) if _identity(tunable) not in settled)
         old_root = past.root(ancestor)
         old, variants = self._space(old_root, evidence), self._variants(old_root, evidence, past)
-        if _changed_share(old.source, space.source) < REWRITTEN_SHARE:
-            swept = {(_bare(tunable.name), tunable.choices) for tunable in old.tunables}
-            free = tuple(
-                i for i in free if (_bare(space.tunables[i].name), space.tunables[i].choices) not in swept
-            )
         scored = {setting: record.score_us for setting, record in variants.items() if record.score_us}
         best = min(scored, key=scored.__getitem__, default=old.start)
         inherited = self._setting(old, ancestor, evidence) or old.start
@@ -184,13 +131,23 @@ class Tuner:
         hints = () if hint == space.start else (hint,)
         return _Plan(free, hints, _trials_for(len(free)) + len(hints))
 
+    def _settled(self, root: str, evidence: Evidence, past: Past) -> set[object]:
+        """The constants of the nearest finished tuning, if only small edits lie between."""
+        new = self._space(root, evidence)
+        for old_root in map(past.root, past.tuned_ancestors(root)):
+            old = self._space(old_root, evidence)
+            if _changed_share(old.source, new.source) >= REWRITTEN_SHARE:
+                break
+            if old_root in past.finished:
+                return set(map(_identity, old.tunables))
+            new = old
+        return set()
+
+    def _timed_cases(self, evidence: Evidence) -> tuple[str, ...]:
+        timed = evidence.problem.benchmarks(evidence.ranking.device_type)
+        return match_timed(self._cases, [case.name for case in timed])
+
     def _assignment(self, source: str, evidence: Evidence, reason: str) -> Assignment:
-        timed = [case.name for case in evidence.problem.benchmarks(evidence.ranking.device_type)]
-        cases = [name for name in timed if any(text.lower() in name.lower() for text in self._cases)]
-        if self._cases and not cases:
-            raise UsageError(
-                "unknown_case", f"{self._cases[0]!r} matches no timed case. They are: {'; '.join(timed)}."
-            )
         record = evidence.history.record(evidence.ranking.name, source)
         return Assignment(
             ranking=evidence.ranking,
@@ -198,11 +155,11 @@ class Tuner:
             idea=record.idea if record else evidence.history.attempts(source)[0].idea,
             move="exploit",
             reason=reason,
-            cases=tuple(cases),
+            cases=self._timed_cases(evidence),
             proposer=self.name,
         )
 
-    def _variants(self, root: str, evidence: Evidence, past: _Past) -> dict[Setting, Record]:
+    def _variants(self, root: str, evidence: Evidence, past: Past) -> dict[Setting, Record]:
         space = self._space(root, evidence)
         return {
             s: record for record in past.variants(root) if (s := self._setting(space, record.id, evidence))
@@ -224,55 +181,13 @@ class Tuner:
         return self._spaces[source]
 
 
-class _Bench:
-    """Submits the steps of one assignment, and keeps the tuning up to date with their results."""
-
-    def __init__(
-        self, space: Space, records: dict[Setting, Record], assignment: Assignment, desk: Desk, seed: int
-    ) -> None:
-        self._space, self._records, self._desk = space, records, desk
-        self._cases, self._seed = assignment.cases, seed
-        self._submitted: set[Step] = set()
-        self.tuning = self._read()
-
-    def explore(self, plan: _Plan, trials: int) -> bool:
-        """True if it ran out of settings."""
-        return not all(self.submit(self.tuning.next_trial(plan.free, plan.hints)) for _ in range(trials))
-
-    def evaluate_shape_winners(self) -> None:
-        for _ in range(MOST_SHAPE_WINNERS):
-            evidence = self._desk.evidence()
-            archive = evidence.history.records(evidence.ranking.name)
-            # A best trial that fails its full evaluation gives way to the next.
-            if not (self.submit(self.tuning.best_trial()) or self.submit(self.tuning.shape_winner(archive))):
-                return
-
-    def submit(self, step: "Step | None") -> bool:
-        if step is None or step in self._submitted:
-            return False
-        self._submitted.add(step)
-        root = self._space.source.id
-        self._desk.say(f"{root[:8]}: {step.note}")
-        source = self._space.apply(step.setting)
-        self._records[step.setting] = self._desk.submit(
-            source, note=step.note, cases=step.cases, parents=[root]
-        )
-        self.tuning = self._read()
-        return True
-
-    def _read(self) -> "Tuning":
-        from harness.search.trials import Tuning  # it needs numpy, which commands that only read do without
-
-        return Tuning(self._space, self._records, self._cases, self._seed)
-
-
 def _trials_for(tunables: int) -> int:
     return min(TRIALS_PER_TUNABLE * tunables, MOST_TRIALS)
 
 
-def _bare(name: str) -> str:
+def _identity(tunable: Tunable) -> object:
     """Without its file, which changes when a kernel becomes part of a composition."""
-    return name.rpartition(":")[2]
+    return tunable.name.rpartition(":")[2], tunable.choices
 
 
 def _changed_share(old: Source, new: Source) -> float:

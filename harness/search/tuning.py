@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from harness.cases import match_timed
 from harness.lab import Lab
 from harness.lab.upkeep import refresh
 from harness.progress import Display
@@ -13,9 +14,13 @@ from harness.search.run import Run
 from harness.search.tuner import Tuner
 
 
-def tune_candidate(lab: Lab, source: str, cases: Sequence[str], seed: int, display: Display) -> Record:
+def tune_candidate(
+    lab: Lab, source: str, cases: Sequence[str], seed: int, display: Display, at_once: int = 1
+) -> Record:
     """The best of the candidate and its variants."""
-    run, tuner = Run(lab, {}, display), Tuner(seed, lab.match_cases(cases))
+    for text in cases:  # a slip is reported before anything is measured
+        match_timed([text], lab.timed_cases())
+    run, tuner = Run(lab, {}, display), Tuner(seed, cases, at_once)
     lab.ensure_baseline()
     refresh(lab)
     start = lab.judge(lab.archive.source(source))
@@ -23,7 +28,11 @@ def tune_candidate(lab: Lab, source: str, cases: Sequence[str], seed: int, displ
         return start
     assignment = replace(tuner.assignment_for(source, gather_evidence(lab)), proposer=tuner.name)
     lab.archive.append(assignment)
-    carry_out(run, tuner, assignment, "tuner", tuner.name)
+    try:
+        carry_out(run, tuner, assignment, "tuner", tuner.name)
+    except KeyboardInterrupt:
+        lab.instrument.abort()  # or the trials in flight would be tried again
+        raise
     root = (
         start.parents[0] if start.origin == "tuner" and start.parents else source
     )  # a trial's siblings count

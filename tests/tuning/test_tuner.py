@@ -20,6 +20,10 @@ def edited(source, old, new):
     return Source({"kernel.py": source.files["kernel.py"].replace(old, new, 1)})
 
 
+PADDING = "".join(f"LINE_{i} = {i}\n" for i in range(30))
+PADDED = edited(BOWL, "def ", f"{PADDING}def ")
+
+
 @pytest.fixture
 def world():
     return World()
@@ -98,8 +102,7 @@ def test_an_interrupted_tuning_goes_on_without_repeating_itself(world):
 
 
 def test_a_small_edit_is_not_tuned_again_but_a_new_constant_is(world):
-    padded = edited(BOWL, "def ", "".join(f"LINE_{i} = {i}\n" for i in range(30)) + "def ")
-    root = world.add(padded)
+    root = world.add(PADDED)
     world.exhaust(tuner)
     best = world.sources[world.leader.id]
 
@@ -108,7 +111,7 @@ def test_a_small_edit_is_not_tuned_again_but_a_new_constant_is(world):
     assert world.exhaust(tuner) == []
 
     # An edit of the untuned version only has the best values carried over.
-    sibling = edited(padded, "return (", "return 0.1 * (")
+    sibling = edited(PADDED, "return (", "return 0.1 * (")
     world.add(sibling, root.id)
     assert {source.id for source, _ in world.exhaust(tuner)} == {
         edited(best, "return (", "return 0.1 * (").id
@@ -117,6 +120,59 @@ def test_a_small_edit_is_not_tuned_again_but_a_new_constant_is(world):
     with_new = edited(edited(best, "def ", "C = 2  # tune: 1, 2\ndef "), "return (", "return 0.01 * C * (")
     world.add(with_new, best.id)
     assert {source.id for source, _ in world.exhaust(tuner)} == {edited(with_new, "C = 2", "C = 1").id}
+
+
+def interrupt_after(world, trials):
+    world.submits_left = trials
+    with pytest.raises(RunOver):
+        world.carry_out(tuner(), tuner().next_assignment(world.evidence()))
+    world.submits_left = float("inf")
+
+
+@pytest.mark.parametrize("edits", [1, 2])
+def test_a_small_edit_of_a_half_tuned_kernel_is_tuned(world, edits):
+    source = world.sources[world.add(PADDED).id]
+    for _ in range(edits):
+        interrupt_after(world, 1)
+        source = world.sources[world.add(edited(source, "return (", "return (0.1) * ("), source.id).id]
+    world.exhaust(tuner)
+    assert world.sources[world.leader.id] == edited(edited(source, "A = 2", "A = 3"), "B = 2", "B = 3")
+
+
+def test_a_half_tuned_edit_leaves_only_its_new_constant_open(world):
+    world.add(PADDED)
+    world.exhaust(tuner)
+    best = world.sources[world.leader.id]
+    first = edited(edited(best, "def ", "C = 3  # tune: 1, 2, 3\ndef "), "return (", "return 0.01 * C * (")
+    world.add(first, best.id)
+    interrupt_after(world, 1)
+    second = edited(first, "0.01 *", "0.001 *")
+    world.add(second, first.id)
+    tried = {source.id for source, _ in world.exhaust(tuner)}
+    assert tried == {edited(second, "C = 3", f"C = {value}").id for value in (1, 2)}
+
+
+@pytest.mark.parametrize("child", [False, True])
+def test_a_tuning_for_one_case_leaves_the_other_shapes_to_the_search(world, child):
+    source = kernel(f"{A}\n{PADDING}", "100", "500 - 100 * A")
+    world.carry_out(tuner(), Tuner(0, ["small"]).assignment_for(world.add(source).id, world.evidence()))
+    assert [cases for _, cases in world.submitted] == [("small",)] * 3
+    if child:
+        source = world.sources[world.add(edited(source, "return (", "return 0.5 * ("), source.id).id]
+    world.exhaust(tuner)
+    assert world.leader.id == edited(source, "A = 2", "A = 4").id
+
+
+def test_tunings_for_cases_repeat_a_setting_only_for_another_case(world):
+    root = world.add(kernel(A))
+    for text, trials in [("small", 3), ("small", 3), ("large", 6), ("sparse", 6)]:
+        world.carry_out(tuner(), Tuner(0, [text]).assignment_for(root.id, world.evidence()))
+        assert len(world.submitted) == trials
+
+
+def test_a_tuning_whose_text_matches_every_case_is_a_whole_one(world):
+    world.carry_out(tuner(), Tuner(0, ["a"]).assignment_for(world.add(BOWL).id, world.evidence()))
+    assert world.exhaust(tuner) == []
 
 
 def test_a_rewrite_is_tuned_again(world):
