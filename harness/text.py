@@ -11,6 +11,11 @@ def inert(text: str) -> str:
     return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
+def lines_of(text: str) -> list[str]:
+    """Lines as a compiler counts them, which `str.splitlines` does not."""
+    return text.removesuffix("\n").split("\n") if text else []
+
+
 def one_line(text: str, width: int | None = None) -> str:
     line = inert(" ".join(text.split()))
     return line if width is None or len(line) <= width else line[: width - 1] + "…"

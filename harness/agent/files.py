@@ -8,6 +8,7 @@ from harness.agent.references import PREFIX, References
 from harness.agent.templates import Prompts
 from harness.agent.text import lines_of
 from harness.agent.toolbox import Refusal
+from harness.diffs import diff_lines
 from harness.proposing import Evidence
 from harness.sources import ENTRY_FILE, Source, normalise
 
@@ -117,17 +118,7 @@ class Files:
         record = evidence.history.record(evidence.ranking.name, source.id)
         base = against or (record.parents[0] if record and record.parents else "")
         before = self.candidate(base) if base else source
-        diff = (
-            line
-            for name in sorted({*before.files, *source.files})
-            for line in difflib.unified_diff(
-                lines_of(before.files.get(name, "")),
-                lines_of(source.files.get(name, "")),
-                name,
-                name,
-                lineterm="",
-            )
-        )
+        diff = diff_lines(before, source, prefixes=("", ""))
         files = {name: len(lines_of(text)) for name, text in source.files.items()}
         return self._say(
             "candidate", id=source.id, record=record, files=files, base=before.id, diff="\n".join(diff)

@@ -2,17 +2,14 @@
 
 import re
 
+from harness.text import lines_of as lines_of
+
 
 def clip(text: str, limit: int) -> str:
     """Keeps both ends: a compiler's first errors stand at the start, a traceback's cause at the end."""
     if len(text) <= limit:
         return text
     return f"{text[: limit * 2 // 3]}\n[…]\n{text[-(limit // 3) :]}"
-
-
-def lines_of(text: str) -> list[str]:
-    """Lines as a compiler counts them, which `str.splitlines` does not."""
-    return text.removesuffix("\n").split("\n") if text else []
 
 
 def fence(text: str) -> str:

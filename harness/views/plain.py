@@ -1,10 +1,10 @@
 """Results as plain text for other programs: CSV, source and diffs."""
 
 import csv
-import difflib
 from collections.abc import Sequence
 from typing import TextIO
 
+from harness.diffs import diff_lines
 from harness.records import Record
 from harness.sources import Source
 from harness.text import one_line
@@ -35,17 +35,7 @@ def source_text(source: Source) -> str:
 
 
 def diff_text(parent: Source | None, source: Source) -> str:
-    before = parent.files if parent else {}
-    return "".join(
-        line
-        for name in sorted({*before, *source.files})
-        for line in difflib.unified_diff(
-            _ended(before.get(name, "")).splitlines(keepends=True),
-            _ended(source.files.get(name, "")).splitlines(keepends=True),
-            f"a/{name}",
-            f"b/{name}",
-        )
-    )
+    return "".join(f"{line}\n" for line in diff_lines(parent, source))
 
 
 def _ended(text: str) -> str:
