@@ -51,6 +51,7 @@ class Measurement(Event):
     ranking: Ranking
     verdict: Verdict
     is_reference: bool = False  # the problem's baseline, which is a candidate only if it has an attempt
+    replaces: tuple[str, ...] = ()  # measurements that were made before it, but are dated later
 
 
 @dataclass(frozen=True, kw_only=True)

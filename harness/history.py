@@ -1,27 +1,22 @@
 """Views over a set of events. The same events give the same views, in whatever order they came."""
 
-import bisect
 import gc
-import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from operator import attrgetter
 from typing import Any, TypeVar
 
+from harness.board import Board, event_order, insert_in_order
+from harness.board import make_record as make_record
 from harness.errors import UsageError
 from harness.events import Attempt, Comparison, Event, Measurement
-from harness.records import Ranking, Record, Verdict
+from harness.records import Ranking, Record
 from harness.scoring import score_us
 
 E = TypeVar("E", bound=Event)
 
-# One wrong output or one broken rule outweighs any number of passes.
-_FINAL = ("wrong", "rejected")
-_PLACE = {"ok": 0, "partial": 1, "pending": 2, "inconclusive": 3}
 _RECORD_KINDS = (Attempt, Measurement, Comparison)
-_order = attrgetter("time", "id")
 
 
 @contextmanager
@@ -36,65 +31,11 @@ def collection_paused() -> Iterator[None]:
             gc.enable()
 
 
-class _Board:
-    """What one ranking holds. Its records are built when they are asked for."""
-
-    def __init__(self) -> None:
-        self.members: set[str] = set()  # sources that were attempted or measured in it
-        self.measurements: dict[str, list[Measurement]] = {}
-        self.comparisons: list[Comparison] = []
-        self.baseline: Measurement | None = None
-        self.checks_version = 0
-        self.stale: set[str] = set()
-        self.records: dict[str, Record] = {}
-        self.verified: dict[str, Record] = {}
-        self.ordered: list[Record] = []
-        self.leader: Record | None = None
-        self.leader_is_stale = False
-
-    def add_measurement(self, measurement: Measurement) -> None:
-        _insert(self.measurements.setdefault(measurement.source, []), measurement)
-        if measurement.verdict.checks_version > self.checks_version:
-            self.checks_version = measurement.verdict.checks_version
-            self.stale |= self.members
-        is_baseline = measurement.is_reference and measurement.verdict.status == "ok"
-        if is_baseline and (self.baseline is None or _order(measurement) > _order(self.baseline)):
-            self.baseline = measurement
-            self.stale |= self.members
-
-    def update(self, records: list[Record]) -> None:
-        one_by_one = len(records) * 20 < len(self.ordered)
-        for record in records:
-            old = self.records.get(record.id)
-            if one_by_one:
-                if old is not None:
-                    del self.ordered[bisect.bisect_left(self.ordered, _place(old), key=_place)]
-                bisect.insort(self.ordered, record, key=_place)
-            self.records[record.id] = record
-            if self.verified.pop(record.id, None) or record.verified:
-                self.leader_is_stale = True
-            if record.verified:
-                self.verified[record.id] = record
-        if not one_by_one:
-            self.ordered = sorted(self.records.values(), key=_place)
-
-    def find_leader(self) -> Record | None:
-        lost: set[str] = set()
-        holder = None
-        for comparison in self.comparisons:
-            if comparison.challenger in self.verified and comparison.incumbent in self.verified:
-                if comparison.gain and comparison.incumbent not in lost:
-                    lost.discard(comparison.challenger)
-                lost.add(comparison.incumbent if comparison.gain else comparison.challenger)
-                holder = self.verified[comparison.challenger if comparison.gain else comparison.incumbent]
-        standing = (record for id, record in self.verified.items() if id not in lost)
-        return min(standing, key=attrgetter("score_us", "id"), default=holder)
-
-
 class History:
     """Grows by `add`. Readers in other threads need no lock: what they are handed is never changed."""
 
-    def __init__(self, events: Iterable[Event] = ()) -> None:
+    def __init__(self, events: Iterable[Event] = (), site: str = "") -> None:
+        self.site = site  # of the archive that is being read. It changes no record, and no ranking.
         self._lock = threading.RLock()
         self._by_id: dict[str, Event] = {}
         self._by_kind: dict[type[Event], list[Event]] = defaultdict(list)
@@ -105,7 +46,7 @@ class History:
         self._attempts: dict[str, list[Attempt]] = defaultdict(list)
         self._orphans: dict[str, list[str]] = defaultdict(list)  # sources, by a parent that is yet to come
         self._rankings: dict[str, Ranking] = {}
-        self._boards: dict[str, _Board] = defaultdict(_Board)
+        self._boards: dict[str, Board] = defaultdict(Board)
         self.add(events)
 
     def add(self, events: Iterable[Event]) -> None:
@@ -114,7 +55,7 @@ class History:
                 if event.id not in self._by_id:
                     self._by_id[event.id] = event
                     self._arrivals.append(event)
-                    _insert(self._by_kind[type(event)], event)
+                    insert_in_order(self._by_kind[type(event)], event)
                     self._snapshots.pop(type(event), None)
                     if isinstance(event, _RECORD_KINDS):
                         self._file(event)
@@ -134,7 +75,7 @@ class History:
         with self._lock:
             self._load(Event)
             if (first := self._unordered_from) is not None:  # they were loaded kind by kind
-                self._arrivals[first:] = sorted(self._arrivals[first:], key=_order)
+                self._arrivals[first:] = sorted(self._arrivals[first:], key=event_order)
                 self._unordered_from = None
             return self._arrivals[start:]
 
@@ -149,7 +90,7 @@ class History:
         name = event.ranking.name
         board = self._boards[name]
         if isinstance(event, Comparison):
-            _insert(board.comparisons, event)
+            insert_in_order(board.comparisons, event)
             board.leader_is_stale = True
             return
         known = self._rankings.setdefault(name, event.ranking)
@@ -161,7 +102,7 @@ class History:
         if isinstance(event, Measurement):
             board.add_measurement(event)
             return
-        _insert(self._attempts[event.source], event)
+        insert_in_order(self._attempts[event.source], event)
         for parent in event.parents:
             if parent not in self._by_id:
                 self._orphans[parent].append(event.source)
@@ -223,6 +164,11 @@ class History:
             )
         return matches[0]
 
+    def is_imported(self, result: Record | Measurement) -> bool:
+        """Whether it was measured in another workspace."""
+        pending = isinstance(result, Record) and result.status == "pending"
+        return bool(self.site) and result.site != self.site and not pending
+
     def baseline(self, ranking: str) -> Measurement | None:
         """The latest full measurement of the problem's reference."""
         with self._lock:
@@ -236,11 +182,7 @@ class History:
     def records(self, ranking: str) -> list[Record]:
         """The leader, then the rest by score, with failures last."""
         with self._lock:
-            leader = self.leader(ranking)
-            records = self._current(ranking).ordered.copy()
-        if leader is not None:
-            records.insert(0, records.pop(bisect.bisect_left(records, _place(leader), key=_place)))
-        return records
+            return self._current(ranking).ranked(self.leader(ranking))
 
     def leader(self, ranking: str) -> Record | None:
         """The fastest verified candidate that has lost no paired comparison, or has since beaten a leader.
@@ -254,8 +196,8 @@ class History:
                 board.leader, board.leader_is_stale = board.find_leader(), False
             return board.leader
 
-    def _current(self, ranking: str) -> _Board:
-        board = self._boards.get(ranking) or _Board()
+    def _current(self, ranking: str) -> Board:
+        board = self._boards.get(ranking) or Board()
         if board.stale:
             reference_us = score_us(board.baseline.verdict) if board.baseline else None
             with collection_paused():
@@ -265,77 +207,8 @@ class History:
         return board
 
     def _build_record(self, ranking: str, source: str, reference_us: float | None) -> Record:
-        board = self._boards[ranking]
-        verdicts = [measurement.verdict for measurement in board.measurements.get(source, ())]
-        verified = any(each.verified and each.checks_version == board.checks_version for each in verdicts)
         first = self._attempts[source][0]
         parents = tuple(
             each.source for each in map(self._by_id.get, first.parents) if isinstance(each, Attempt)
         )
-        return _record(first, parents, self._rankings[ranking], _standing(verdicts), verified, reference_us)
-
-
-def _insert(events: list[E], event: E) -> None:
-    if events and event.time <= events[-1].time:
-        bisect.insort(events, event, key=_order)
-    else:
-        events.append(event)
-
-
-def _place(record: Record) -> tuple[int, float, float, str]:
-    return _PLACE.get(record.status, len(_PLACE)), record.score_us or 0.0, record.time, record.id
-
-
-def _standing(verdicts: list[Verdict]) -> Verdict:
-    """The verdict that speaks for a source: never the luckiest, and never a fault of the machine."""
-    for verdict in verdicts:
-        if verdict.status in _FINAL:
-            return verdict
-    conclusive = [verdict for verdict in verdicts if verdict.status != "inconclusive"]
-    complete = [verdict for verdict in conclusive if verdict.status != "partial"]
-    return (complete or conclusive or verdicts or [Verdict("pending")])[-1]
-
-
-def make_record(
-    attempt: Attempt,
-    parents: tuple[str, ...],
-    ranking: Ranking,
-    verdict: Verdict,
-    verified: bool,
-    baseline: Measurement | None,
-) -> Record:
-    return _record(
-        attempt, parents, ranking, verdict, verified, score_us(baseline.verdict) if baseline else None
-    )
-
-
-def _record(
-    attempt: Attempt,
-    parents: tuple[str, ...],
-    ranking: Ranking,
-    verdict: Verdict,
-    verified: bool,
-    reference_us: float | None,
-) -> Record:
-    score = score_us(verdict)
-    speedup = reference_us / score if reference_us and score else math.inf
-    return Record(
-        id=attempt.source,
-        parents=parents,
-        idea=attempt.idea,
-        origin=attempt.origin,
-        note=attempt.note,
-        problem=ranking.problem,
-        device=ranking.device,
-        ranking=ranking.name,
-        status=verdict.status,
-        verified=verified and score is not None,
-        message=verdict.message,
-        score_us=score,
-        speedup=speedup if speedup < math.inf else None,
-        cases=verdict.cases,
-        stage=verdict.stage,
-        limit_shares=verdict.limit_shares,
-        confinement=verdict.environment.confinement,
-        time=attempt.time,
-    )
+        return self._boards[ranking].record(first, parents, self._rankings[ranking], reference_us)

@@ -105,3 +105,4 @@ class Record:
     limit_shares: Mapping[str, float] = field(default_factory=dict)
     confinement: tuple[str, ...] = ()
     time: float = 0.0  # of its earliest attempt, in seconds since the epoch
+    site: str = ""  # the archive that first stored the measurement shown

@@ -32,7 +32,7 @@ class Journal:
         self._unindexed: list[Batch] = []
         self._mutex = threading.Lock()
         self._is_held = False
-        self.history = History()
+        self.history = History(site=repository.site)
 
     def refresh(self) -> None:
         with self._mutex:

@@ -104,6 +104,7 @@ def status(ctx: typer.Context, ranking_name: RankingName = None, as_json: Json =
         "running": running is not None,
         "candidates": len(history.sources()),
         "archive": str(archive.path),
+        "site": archive.site,
         "run": run or None,
         "pid": (running or {}).get("pid"),
         "spent": spent,

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from harness.archive import Archive
+from harness.board import latest_complete, make_record
 from harness.cases import match_timed, names_holding
 from harness.errors import HarnessError, UsageError
 from harness.evaluate.protocol import Backend, Job
 from harness.events import Attempt, Comparison, DeviceUse, Measurement
-from harness.history import History, make_record
+from harness.history import History
 from harness.lab.instrument import Instrument, health_check
 from harness.problems.protocol import Problem
 from harness.records import Origin, Record, Verdict
+from harness.scoring import score_us
 from harness.significance import SMALLEST_GAIN, decide
 from harness.sources import Source
 from harness.standings import wins_a_shape
@@ -239,18 +241,29 @@ class Lab:
             )
 
     def measured_here(self, source: str, verified: bool = False) -> bool:
-        """Whether it has a verdict from this workspace and toolchain, and not only an imported one."""
-        return any(
-            self._is_current(measurement)
-            and measurement.verdict.status not in ("inconclusive", "partial")
-            and (measurement.verdict.verified or not verified)
-            for measurement in self.history().measurements(self.ranking.name, source)
-        )
+        """Whether its latest verdict is from this workspace and toolchain, and not an imported one."""
+        own = self._own_measurements(source)
+        latest = latest_complete(self.history().measurements(self.ranking.name, source))
+        return latest in own and (not verified or any(each.verdict.verified for each in own))
+
+    def displaced(self) -> list[str]:
+        """Sources that were verified here, but now show an imported result. The fastest here comes first."""
+        history, scores = self.history(), {}
+        for record in self.records():
+            if history.is_imported(record) and record.status not in ("wrong", "rejected"):
+                own = self._own_measurements(record.id)
+                latest = latest_complete(own)
+                if any(each.verdict.verified for each in own) and latest and (us := score_us(latest.verdict)):
+                    scores[record.id] = us
+        return sorted(scores, key=scores.__getitem__)
 
     def stored_record(self, source: str) -> Record:
         record = self.record(source)
         assert record is not None, "every stored attempt has a record"
         return record
+
+    def _own_measurements(self, source: str) -> list[Measurement]:
+        return list(filter(self._is_current, self.history().measurements(self.ranking.name, source)))
 
     def _is_current(self, measurement: Measurement) -> bool:
         then, now = measurement.verdict.environment, self.rig.environment
@@ -286,12 +299,18 @@ class Lab:
             verdict = replace(verdict, environment=self.rig.environment)
         message = verdict.message.replace(f"{self.workspace.logs}/", "logs/")  # archives are shared
         verdict = replace(verdict, message=message, checks_version=self.rig.checks_version)
-        is_reference = source == self._reference.id
-        self.archive.append(
-            Measurement(
-                run=self.run, source=source, ranking=self.ranking, verdict=verdict, is_reference=is_reference
-            )
+        measurement = Measurement(
+            run=self.run,
+            source=source,
+            ranking=self.ranking,
+            verdict=verdict,
+            is_reference=source == self._reference.id,
         )
+        earlier = self.history().measurements(self.ranking.name, source)
+        postdated = tuple(
+            each.id for each in earlier if each.time >= measurement.time
+        )  # by a clock that is ahead
+        self.archive.append(replace(measurement, replaces=postdated))
         if verdict.verified or len(self.history().measurements(self.ranking.name, source)) > 1:
             self.archive.mark_best(self.ranking.name)
 

@@ -187,7 +187,8 @@ def _worth_measuring(lab: Lab, top: int) -> list[str]:
             best_of_idea.setdefault(record.idea, record)
         chosen += passed[:top] + list(shape_winners(passed).values())
         chosen += list(best_of_idea.values())[:IDEAS_TO_REMEASURE]
-    return list(dict.fromkeys(record.id for record in chosen))
+    # Another machine's slow time, or its failed build, must not cost this one its leaders.
+    return list(dict.fromkeys([*(record.id for record in chosen), *lab.displaced()[:top]]))
 
 
 def _unconfirmed_shape_winners(lab: Lab) -> list[str]:

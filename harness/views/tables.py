@@ -10,10 +10,12 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from harness.board import latest_complete
 from harness.events import Comparison, RunMark
 from harness.history import History
 from harness.proposing import Idea
 from harness.records import Ranking, Record
+from harness.scoring import score_us
 from harness.spending import Spending, spending
 from harness.text import inert, one_line
 from harness.views.terminal import ByWidth, candidates, duration, microseconds, times
@@ -71,7 +73,9 @@ def headline(record: Record) -> str:
 
 def leaderboard_view(history: History, ranking: Ranking, records: Sequence[Record]) -> RenderableType:
     leader = history.leader(ranking.name)
-    rows = ByWidth(lambda width: _ranked(records, leader, width))
+    imported = {record.id for record in records if history.is_imported(record)}
+    marked = imported if len(imported) < len(records) else set()
+    rows = ByWidth(lambda width: _ranked(records, leader, marked, width))
     title = Text(
         one_line(f"{ranking.problem} on {ranking.device}, {ranking.contract} contract"), style="bold"
     )
@@ -79,7 +83,7 @@ def leaderboard_view(history: History, ranking: Ranking, records: Sequence[Recor
     return Group(title, rows, *(Text(one_line(remark), style="dim") for remark in remarks))
 
 
-def _ranked(records: Sequence[Record], leader: Record | None, width: int) -> Table:
+def _ranked(records: Sequence[Record], leader: Record | None, marked: set[str], width: int) -> Table:
     """One line for each candidate. The note gets the room that is left, if there is enough."""
     headers = ("#", "id", "µs", "speedup", "status", "idea", *(("origin",) if width >= WIDE else ()))
     lines = [
@@ -88,7 +92,7 @@ def _ranked(records: Sequence[Record], leader: Record | None, width: int) -> Tab
             record.id[:SHORT_ID],
             microseconds(record.score_us),
             times(record.speedup),
-            one_line(standing(record)),
+            one_line(standing(record)) + "*" * (record.id in marked),
             one_line(record.idea, 24),
             one_line(record.origin),
         )[: len(headers)]
@@ -113,11 +117,17 @@ def _remarks(
         yield f"{len(shown)} of {candidates(total)}. `harness leaderboard --all` lists every one."
     if any(not record.verified for record in passed):
         yield "Provisional: passed the tests and the timed cases, but has not run the robustness set."
+    if imported := sum(map(history.is_imported, shown)):
+        which = "* Imported" if imported < len(shown) else "These results are imported"
+        yield f"{which}: measured in another workspace. `harness remeasure` measures the leaders here."
+    baseline = history.baseline(ranking.name)
+    if baseline and history.is_imported(baseline) and not all(map(history.is_imported, passed)):
+        yield "The speedups are over an imported time of the reference."
     if leader and any((record.score_us or 0) < (leader.score_us or 0) for record in passed):
         yield "A lower score takes the lead only by winning a paired measurement."
     if ranking.device_type == "cpu":
         yield "These are CPU timings on small shapes. They say nothing about a GPU."
-    if (baseline := history.baseline(ranking.name)) and leader and leader.id == baseline.source:
+    if baseline and leader and leader.id == baseline.source:
         yield "The reference leads: no candidate is measurably faster than it."
     if any(not record.confinement for record in passed):
         yield "Some of these ran outside the sandbox."
@@ -131,6 +141,7 @@ def record_view(record: Record, history: History | None = None) -> RenderableTyp
         "status": standing(record) + (f", at the {record.stage} stage" if record.stage else ""),
         "score": f"{microseconds(record.score_us)} µs" if record.score_us else "",
         "speedup": f"{times(record.speedup)} the reference" if record.speedup else "",
+        "measured": _elsewhere(history, record) if history and history.is_imported(record) else "",
         "ranking": record.ranking,
         "idea": record.idea,
         "origin": record.origin,
@@ -159,6 +170,15 @@ def _facts(facts: Mapping[str, str]) -> Table:
         if value:
             grid.add_row(one_line(name), inert(value))
     return grid
+
+
+def _elsewhere(history: History, record: Record) -> str:
+    own = [each for each in history.measurements(record.ranking, record.id) if not history.is_imported(each)]
+    if (latest := latest_complete(own)) is None:
+        return "in another workspace"
+    us = score_us(latest.verdict)
+    here = f"took {microseconds(us)} µs" if us else f"ended as {latest.verdict.status}"
+    return f"in another workspace; here it {here}"
 
 
 def _ancestors(history: History, record: Record) -> list[str]:
@@ -255,7 +275,7 @@ def status_view(
             "used": describe_spending(spending(history, run)) if run else "",
             "limits": describe_limits(next((mark.limits for mark in reversed(marks) if mark.limits), {})),
             **(running or {}).get("activities", {}),
-            "best": headline(best) if best else "",
+            "best": headline(best) + "  (imported)" * history.is_imported(best) if best else "",
             "candidates": f"{len(history.sources()):,}",
             "archive": str(archive),
         }

@@ -1,6 +1,6 @@
 """What the leaderboard and a candidate's dialog draw from, within bounds that keep the page quick."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +18,11 @@ COMPARED_CHARACTERS = 60_000_000  # bounds the time that the diffs take
 
 
 def candidate_rows(
-    records: Sequence[Record], ranked: Sequence[Record], cases: Sequence[str], diffs: Mapping[str, str]
+    records: Sequence[Record],
+    ranked: Sequence[Record],
+    cases: Sequence[str],
+    diffs: Mapping[str, str],
+    imported: Container[str] = (),
 ) -> list[dict[str, Any]]:
     """`records` are oldest first, and a row names its parents by their places among them."""
     number = {record.id: place for place, record in enumerate(records)}
@@ -32,6 +36,7 @@ def candidate_rows(
             "idea": one_line(record.idea, 80),
             "origin": one_line(record.origin, 20),
             "standing": one_line(standing(record), 20),
+            "imported": record.id in imported,
             "score": _rounded(record.score_us),
             "speedup": _rounded(record.speedup),
             "times": case_times(record.cases, cases),

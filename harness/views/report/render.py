@@ -40,12 +40,12 @@ def render_report(
         raise UsageError(
             "unknown_ranking", f"The archive has no ranking {ranking!r}. `harness status` lists them."
         )
-    history = History(
-        history.arrivals(0)
-    )  # a search may be adding to it, and the page must agree with itself
+    # A search may be adding to it, and the page must agree with itself.
+    history = History(history.arrivals(0), history.site)
     ranked = history.records(ranking)
     records = sorted(ranked, key=lambda record: (record.time, record.id))
     by_id = {record.id: record for record in records}
+    imported = {record.id for record in records if history.is_imported(record)}
     story = tell(history, ranking, records)
     baseline = history.baseline(ranking)
     reference = baseline.verdict.cases if baseline else ()
@@ -66,7 +66,7 @@ def render_report(
         "reference": case_times(reference, cases),
         "colours": list(colours.items()),
         "leader": story.leader and story.leader.id,
-        "candidates": candidate_rows(records, ranked, cases, diffs),
+        "candidates": candidate_rows(records, ranked, cases, diffs, imported),
     }
     script = "".join((_PAGE / name).read_text(encoding="utf-8") for name in _SCRIPTS)
     return _template().render(
@@ -75,6 +75,7 @@ def render_report(
         baseline=baseline,
         records=records,
         by_id=by_id,
+        imported=imported,
         passed=passed,
         colours=colours,
         progress_plot=passed and plots.progress_plot(records, passed[::dot_every], story, colours),

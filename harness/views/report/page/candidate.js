@@ -56,6 +56,7 @@ function showAddressedCandidate() {
     `from ${candidate.origin}`,
     candidate.score && `${microseconds(candidate.score)} µs`,
     candidate.speedup && `${times(candidate.speedup)} the reference`,
+    candidate.imported && "measured in another workspace",
   ];
   dialog.replaceChildren(
     element("div", {}, [
