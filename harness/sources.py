@@ -116,7 +116,11 @@ class Source:
                 )
             size += file.stat().st_size
             _check_size(len(files) + 1, size // 2)  # UTF-16 or CRLF may double it; the exact check follows
-            files[name] = decode_text(file.read_bytes(), str(file))
+            try:
+                files[name] = decode_text(file.read_bytes(), str(file))
+            except UsageError as error:
+                other = "" if name == ENTRY_FILE else " If the kernel does not need it, move it away."
+                raise UsageError(error.code, error.message + other) from None
         return cls(files)
 
     def write(self, folder: Path) -> None:

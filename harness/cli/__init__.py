@@ -101,6 +101,8 @@ def _usage_error(error: Any) -> UsageError:
         )
     said, context = error.format_message(), getattr(error, "ctx", None)
     ending = "" if said.endswith((".", "?")) else "."
+    if "extra argument" in said:
+        ending += " Put quotes around a text that has spaces."
     return UsageError(
         "usage", f"{said}{ending} See `{context.command_path if context else 'harness'} --help`."
     )

@@ -20,6 +20,7 @@ from harness.cli.common import (
     tell,
 )
 from harness.errors import UsageError
+from harness.history import History
 from harness.records import Record
 from harness.sources import Source
 from harness.views.tables import leaderboard_view, record_view, result_line
@@ -36,8 +37,9 @@ def _source_of(ctx: typer.Context, path_or_id: str) -> Source:
         return archive.source(archive.history().resolve(path_or_id))
 
 
-def emit_verdict(as_json: bool, record: Record) -> None:
-    emit(as_json, record, lambda: record_view(record))
+def emit_verdict(as_json: bool, record: Record, history: History | None = None) -> None:
+    """With the `history` that holds the record, it also shows its lineage and its paired measurement."""
+    emit(as_json, record, lambda: record_view(record, history))
     if record.status not in ("ok", "partial"):
         raise typer.Exit(1)
 
@@ -78,7 +80,7 @@ def submit(
         record = outside.submit(
             lab, source, parents=parents, idea=idea, note=note, assignment=assignment, cases=cases or ()
         )
-    emit_verdict(as_json, record)
+        emit_verdict(as_json, record, lab.history())
 
 
 @evaluating

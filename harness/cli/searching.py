@@ -156,4 +156,4 @@ def tune(ctx: typer.Context, candidate: CandidateId, cases: Cases = None, as_jso
     with lab_of(ctx) as lab:
         at_once = trials_at_once(lab, settings)
         record = tune_candidate(lab, source, cases or (), settings.random_seed, PlainDisplay(), at_once)
-    emit_verdict(as_json, record)
+        emit_verdict(as_json, record, lab.history())

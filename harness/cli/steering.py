@@ -134,7 +134,9 @@ def _decide(
             "idea_exists", f"The idea {name!r} exists. Pin or revive it, or choose another name."
         )
     if action != "open" and name not in known:
-        nearest = "".join(f" Did you mean {each!r}?" for each in difflib.get_close_matches(name, known, n=1))
+        folded = {each.lower(): each for each in known}
+        close = difflib.get_close_matches(name.lower(), folded, n=1)
+        nearest = "".join(f" Did you mean {folded[each]!r}?" for each in close)
         raise UsageError("unknown_idea", f"There is no idea {name!r}.{nearest} `harness ideas` lists them.")
     with archive_of(ctx) as archive:
         archive.append(IdeaDecision(name=name, action=action, text=text))

@@ -21,6 +21,7 @@ class AssignmentDesk:
 
     def __init__(self, run: Run, assignment: Assignment, origin: Origin, seat: str, quota: float) -> None:
         self.new_sources = 0
+        self.closing_note = ""
         self._run = run
         self._lab = run.lab
         self._assignment = assignment
@@ -158,7 +159,7 @@ def carry_out(
     desk.say(f"{assignment.move} {assignment.idea}")
     note = ""
     try:
-        note = proposer.work(assignment, desk)
+        note = desk.closing_note = proposer.work(assignment, desk)
     finally:
         run.budget.abandon(assignment.id)
         run.activities[seat] = "idle"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from harness.agent.briefing import render_brief
 from harness.errors import UsageError
 from harness.events import Assignment, AssignmentEnd
+from harness.history import History
 from harness.lab import Lab, Proposal
 from harness.lab.upkeep import default_seeds, prepare, refresh
 from harness.local_state import LocalState
@@ -64,13 +65,13 @@ def submit(
     history = lab.history()
     parents = [history.resolve(parent) for parent in parents]
     if assignment:
-        if (assigned := history.event(Assignment, assignment)) is None:
-            raise UsageError(
-                "unknown_assignment", f"There is no assignment {assignment!r}. `harness next` gives one."
-            )
+        assigned = _find_assignment(history, assignment)
+        assignment = assigned.id
         parents, idea = parents or assigned.parents, idea or assigned.idea
     names = lab.match_cases(cases)
     _join_running_search(lab)
+    if not lab.is_new(source.id):
+        lab.say(f"These files are already in the archive, as {source.id[:8]}.")
     lab.store(Proposal(source, "submitted", parents=parents, idea=idea, note=note, assignment=assignment))
     if not names:
         refresh(lab)
@@ -79,6 +80,21 @@ def submit(
     if assignment and not any(end.assignment == assignment for end in history.events(AssignmentEnd)):
         lab.archive.append(AssignmentEnd(run=lab.run, assignment=assignment, note=note))
     return lab.stored_record(source.id)
+
+
+def _find_assignment(history: History, prefix: str) -> Assignment:
+    if assigned := history.event(Assignment, prefix):
+        return assigned
+    matches = [each for each in history.events(Assignment) if each.id.startswith(prefix.lower())]
+    if len(matches) > 1:
+        raise UsageError(
+            "unknown_assignment", f"{prefix!r} starts {len(matches)} assignments. Give more digits."
+        )
+    if not matches:
+        raise UsageError(
+            "unknown_assignment", f"There is no assignment {prefix!r}. `harness next` gives one."
+        )
+    return matches[0]
 
 
 def _join_running_search(lab: Lab) -> None:

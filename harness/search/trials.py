@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from harness.records import CaseTime, Record
+from harness.scoring import geometric_mean
 from harness.search.surrogate import Surrogate, Trial
 from harness.search.tunables import Setting, Space
 from harness.standings import LEAST_GAIN, ShapeTime, shape_times, shape_winners
@@ -71,14 +72,15 @@ class Tuning:
         return self._in_full(wins.most_common(1)[0][0]) if wins else None
 
     def outcome(self) -> str:
-        start = self._records[self._space.start]
-        setting = min(self._having("ok"), key=lambda setting: self._records[setting].score_us or 0.0)
+        start, names = self._records[self._space.start], [case.name for case in self._cases]
+        setting = min(self._having("ok"), key=lambda setting: mean_us(self._records[setting], names))
         best, tried = self._records[setting], f"{len(self._records) - 1} trials"
+        where = " on these cases" if len(names) < len(start.cases) else ""
         if best is start:
-            return f"After {tried}, no variant of {start.id[:8]} has a better score."
+            return f"After {tried}, no variant of {start.id[:8]} has a better score{where}."
         return (
-            f"After {tried}, {best.id[:8]} takes {best.score_us:,.1f} µs where {start.id[:8]} takes "
-            f"{start.score_us:,.1f}, with {self._space.describe(setting)}."
+            f"After {tried}, {best.id[:8]} takes {mean_us(best, names):,.1f} µs{where} where {start.id[:8]} "
+            f"takes {mean_us(start, names):,.1f}, with {self._space.describe(setting)}."
         )
 
     def _in_full(self, setting: Setting) -> Step:
@@ -92,6 +94,11 @@ class Tuning:
         timed = {case.name: case for case in _cases_of(record) if record.status in _PASSED}
         missing = {case.shape for case in self._cases if case.name not in timed}
         return shape_times(timed[case.name] for case in self._cases if case.shape not in missing)
+
+
+def mean_us(record: Record, names: Sequence[str]) -> float:
+    """A fully timed record's score on some of its cases."""
+    return geometric_mean(case.us for case in record.cases if case.name in names)
 
 
 def _cases_of(record: Record) -> list[CaseTime]:

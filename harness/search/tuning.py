@@ -11,15 +11,17 @@ from harness.records import Record
 from harness.search.desk import carry_out
 from harness.search.evidence import gather_evidence
 from harness.search.run import Run
+from harness.search.trials import mean_us
 from harness.search.tuner import Tuner
+from harness.search.tuning_past import Past
 
 
 def tune_candidate(
     lab: Lab, source: str, cases: Sequence[str], seed: int, display: Display, at_once: int = 1
 ) -> Record:
-    """The best of the candidate and its variants."""
-    for text in cases:  # a slip is reported before anything is measured
-        match_timed([text], lab.timed_cases())
+    """The best of the candidate and its variants: on `cases`, if there are any."""
+    lab.match_cases(cases)  # a slip is reported before anything is measured
+    names = match_timed(cases, lab.timed_cases())
     run, tuner = Run(lab, {}, display), Tuner(seed, cases, at_once)
     lab.ensure_baseline()
     refresh(lab)
@@ -29,15 +31,14 @@ def tune_candidate(
     assignment = replace(tuner.assignment_for(source, gather_evidence(lab)), proposer=tuner.name)
     lab.archive.append(assignment)
     try:
-        carry_out(run, tuner, assignment, "tuner", tuner.name)
+        desk = carry_out(run, tuner, assignment, "tuner", tuner.name)
     except KeyboardInterrupt:
         lab.instrument.abort()  # or the trials in flight would be tried again
         raise
-    root = (
-        start.parents[0] if start.origin == "tuner" and start.parents else source
-    )  # a trial's siblings count
-    return next(
-        record
-        for record in lab.records()
-        if record.id in (source, root) or (record.origin == "tuner" and record.parents == (root,))
-    )
+    run.tell(desk.closing_note)
+    past = Past(gather_evidence(lab), names)
+    variants = {source, *(record.id for record in past.variants(past.root(source)))}
+    ranked = [record for record in lab.records() if record.id in variants]
+    if names and (passed := [record for record in ranked if record.status == "ok"]):
+        return min(passed, key=lambda record: mean_us(record, names))
+    return ranked[0]

@@ -59,6 +59,8 @@ def result_line(record: Record, leads: bool = False) -> str:
         detail = ", ".join(f"{case.name} {microseconds(case.us)} µs" for case in record.cases)
     else:
         detail = record.message
+    if record.origin == "tuner":  # its trials differ in nothing else
+        detail = f"{one_line(record.note, 70)} {detail}"
     state, origin, idea = (one_line(text, 24) for text in (standing(record), record.origin, record.idea))
     columns = f"{record.id[:SHORT_ID]}  {state:<12} {origin:<9} {idea:<18}"
     return f"{columns} {one_line(detail, 110)}{'  <- best' if leads else ''}"
@@ -136,9 +138,11 @@ def _remarks(
 
 
 def record_view(record: Record, history: History | None = None) -> RenderableType:
+    leader = history.leader(record.ranking) if history else None
     facts = {
         "id": record.id,
         "status": standing(record) + (f", at the {record.stage} stage" if record.stage else ""),
+        "leader": "" if not leader else "this one" if leader.id == record.id else headline(leader),
         "score": f"{microseconds(record.score_us)} µs" if record.score_us else "",
         "speedup": f"{times(record.speedup)} the reference" if record.speedup else "",
         "measured": _elsewhere(history, record) if history and history.is_imported(record) else "",

@@ -31,11 +31,32 @@ from tests.support.cli import harness, harness_json
         (["search", "--max-candidate", "3"], "usage", "--max-candidates"),
         (["leaderboard", "--ranking", "H200"], "unknown_ranking", "none yet"),
         (["ideas", "pin", "nothing"], "unknown_idea", "harness ideas"),
+        (["steer", "wider", "panels"], "usage", "Put quotes around"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, arguments, code, words):
     error = harness_json(tmp_path, *arguments, status=2)["error"]
     assert error["code"] == code and words in error["message"]
+
+
+def test_an_export_leaves_a_kernel_as_it_is(tmp_path):
+    (tmp_path / "submission.py").write_text("WIDTH = 32\n")
+    assert (
+        "harness promote" in harness_json(tmp_path, "export", "submission.py", status=2)["error"]["message"]
+    )
+    assert (tmp_path / "submission.py").read_text() == "WIDTH = 32\n"
+
+
+def test_a_stray_file_in_a_candidates_folder_is_named(tmp_path):
+    (tmp_path / "kernel.py").write_text("WIDTH = 32\n")
+    (tmp_path / "out.pt").write_bytes(b"\xff\x00")
+    message = harness_json(tmp_path, "submit", ".", status=2)["error"]["message"]
+    assert "out.pt" in message and "move it away" in message
+
+
+def test_an_idea_in_other_letters_is_suggested(tmp_path):
+    harness(tmp_path, "ideas", "add", "wy", "Wider panels.")
+    assert "mean 'wy'" in harness_json(tmp_path, "ideas", "pin", "WY", status=2)["error"]["message"]
 
 
 def test_without_json_the_message_is_one_line_on_stderr(tmp_path):

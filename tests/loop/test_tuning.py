@@ -6,17 +6,18 @@ from dataclasses import replace
 import pytest
 
 from harness.config import Settings
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.events import Assignment
 from harness.lab import Proposal
 from harness.lab.upkeep import prepare
 from harness.local_state import LocalState
-from harness.search import planning
+from harness.search import outside, planning
 from harness.search.crew import Staff
 from harness.search.desk import AssignmentDesk
 from harness.search.loop import Search
 from harness.search.run import Run
 from harness.search.tuner import Tuner
+from harness.search.tuning import tune_candidate
 from harness.sources import Source
 from harness.spending import spending
 from harness.views.live import PlainDisplay
@@ -115,6 +116,33 @@ def test_a_trial_runs_only_the_cases_that_it_names(lab, monkeypatch):
     desk = AssignmentDesk(Run(lab, {}, PlainDisplay()), assignment, "tuner", "tuner", quota=1)
     desk.submit(SEED, cases=CASES[:1])
     assert lab.backend.jobs[-1].cases == CASES[:1]
+
+
+def test_tune_for_a_case_gives_the_best_on_that_case_and_says_what_it_set(lab, capsys):
+    def facts(source):
+        words = source.files["kernel.py"].split()
+        a = int(words[2]) if words[0] == "A" else 9
+        return {"us": (100 / a, 100 * a**2), "status": "ok", "robust": True, "lucky": 1.0}
+
+    lab.backend._facts = facts
+    root = add(lab, Source({"kernel.py": "A = 1  # tune: 1, 2\n"}))
+    best = tune_candidate(lab, root.id, [CASES[0]], 0, PlainDisplay())
+    assert (best.cases[0].us, best.verified, lab.leader().id) == (50, True, root.id)
+    said = capsys.readouterr().err
+    assert "takes 50.0 µs on these cases" in said and f"Sets A = 2. {CASES[0]} 50" in said
+
+
+def test_a_submission_names_its_assignment_by_a_prefix_and_is_told_of_a_repeat(lab):
+    root, said = add(lab, SEED), []
+    lab.say = said.append
+    for id in ("abc1", "abd2"):
+        details = {"parents": (root.id,), "idea": id, "move": "exploit", "reason": ""}
+        lab.archive.append(Assignment(id=id, ranking=lab.ranking, **details))
+    with pytest.raises(UsageError, match="more digits"):
+        outside.submit(lab, SEED, assignment="ab")
+    outside.submit(lab, SEED, assignment="abd")
+    assert lab.history().attempts(SEED.id)[-1].assignment == "abd2"
+    assert f"already in the archive, as {SEED.id[:8]}" in said[0]
 
 
 def test_a_shape_winner_whose_run_ended_before_its_verification_gets_it(tmp_path):
