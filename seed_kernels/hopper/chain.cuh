@@ -8,20 +8,15 @@
 // T: a finished column carries on as τ·v, and what later steps take from it is its row of T.
 //
 // An error δ in G reaches VᵀV as MᵀδM. So M is watched, and the chain stops before a step in which it
-// has grown too much. The caller then forms G afresh. The first step never stops, so the worst case is
-// plain Householder QR.
+// has grown too much. The caller then forms G afresh. The first step never stops.
 //
 // Steps go four at a time. Warpgroup 1 keeps both matrices in accumulators and applies rank-4 updates.
 // Warpgroup 0 solves: every thread factors the 4×4 pivot block for itself, which is quicker than any
 // shuffle, and carries one column or one row along.
 
-// How far a squared entry of M may exceed its pivot. A step then errs by about that many times 1e-6, and
-// n such errors can line up against the 100·n·eps that orthogonality allows.
+// How far a squared entry of M may exceed its pivot. This only predicts what panel.cuh will accept: less
+// means more rounds, and more means that whole rounds are thrown away.
 constexpr float GROWTH = 5.f;
-// The last panel is square, so it always grows at its end. There a reflector spans only r rows, and its
-// error reaches a 1-norm √r-fold at most.
-constexpr float LAST_GROWTH_PER_ROW = 0.5f;
-constexpr float LARGEST_GROWTH = 96.f;
 
 struct Span {
   int begin, end;  // the columns to factor; `end` falls if the chain stops
@@ -248,16 +243,13 @@ struct Solver {
     return span.end;
   }
 
-  DEVICE int carry_row(int rows_left, int n) {
+  DEVICE int carry_row() {
     const int i = index;
     ROLLED
     for (; span.first < span.end; advance()) {
       const int first = span.first;
       const u32 active_now = active >> first, live_now = live >> first;
       const u32 watched = (live & ~(1ull << span.begin)) >> first;
-      const float last_allowed =
-          fminf(LAST_GROWTH_PER_ROW * n * fast_rsqrt(rows_left - first), LARGEST_GROWTH);
-      const float allowed = rows_left > 64 ? GROWTH : last_allowed;
       const int word = 2 * (span.rotated(i) & 62) + (first >> 2 & 2) + (i & 1);
       sync_threads(PIVOTS_READY, THREADS);
       const PivotBlock block(s, first, active_now, live_now);
@@ -273,7 +265,7 @@ struct Solver {
       s.column_vectors[span.rotated(i)] = split_four(x);
       UNROLL
       for (int j = 3; j >= 0; j--)
-        if (watched >> j & 1 && i <= first + j && x[j] * x[j] > allowed * block.gram[j][j]) stop = first + j;
+        if (watched >> j & 1 && i <= first + j && x[j] * x[j] > GROWTH * block.gram[j][j]) stop = first + j;
       if (stop < 64) atomicMin(&s.stop, stop);
       UNROLL
       for (int j = 0; j < 4; j++)
@@ -286,7 +278,7 @@ struct Solver {
 
 // Takes, in square 0, a matrix whose symmetric part is G, and the top square in square 1.
 // Leaves Mᵀ in square 1, and returns the first column that has no reflector yet.
-DEVICE int run_chain(Shared& s, const Place& at, int begin, int end, int rows_left, int n) {
+DEVICE int run_chain(Shared& s, const Place& at, int begin) {
   // The columns are scaled to unit norm. One of which only rounding noise is left gets no reflector.
   float norm = 0.f;
   if (at.warp < 2) {
@@ -301,8 +293,8 @@ DEVICE int run_chain(Shared& s, const Place& at, int begin, int end, int rows_le
     if (c == 0) s.stop = 64;
   }
   __syncthreads();
-  const Span span(begin, end);
+  const Span span(begin, 64);
   if (at.group == 1) return Updater(s, at, span).run();
   Solver solver(s, at, span);
-  return at.warp < 2 ? solver.carry_column(norm) : solver.carry_row(rows_left, n);
+  return at.warp < 2 ? solver.carry_column(norm) : solver.carry_row();
 }

@@ -2,12 +2,14 @@
 //
 // A column stays in its thread's registers, so an inner product needs no reduction. Every update
 // writes its result one register lower: the pivot is always register 0, and the loop stays rolled.
+// Matrices that are narrower than a warp share a block, or starting blocks would take all the time.
 
 #include "ptx.cuh"
 
 #define UNROLL _Pragma("unroll")
 
-constexpr int STRIDE = SIZE / 4;
+constexpr int THREADS = SIZE < 32 ? 128 : SIZE;
+constexpr int STRIDE = SIZE < 16 ? 4 : SIZE / 4;
 
 struct Columns {
   float x[SIZE];
@@ -37,7 +39,7 @@ struct Columns {
       for (int k = 0; k < LENGTH; k += 4)
         *(float4*)&shared[k] = make_float4(x[k], x[k + 1], x[k + 2], x[k + 3]);
     }
-    if (SIZE == 32)
+    if (SIZE <= 32)
       __syncwarp();
     else
       __syncthreads();
@@ -76,13 +78,16 @@ struct Columns {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(SIZE) qr_columns(const float* a, float* h, float* tau, int n) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    qr_columns(const float* a, float* h, float* tau, long long batch, int n) {
   DYNAMIC_SHARED(memory);
-  const long long first_row = (long long)blockIdx.x * n;
+  const int place = THREADS > SIZE ? threadIdx.x / SIZE : 0;
+  const long long matrix = (long long)blockIdx.x * (THREADS / SIZE) + place, first_row = matrix * n;
+  if (THREADS > SIZE && matrix >= batch) return;
   Columns columns;
-  columns.pivot_column = (float (*)[SIZE])memory;
+  columns.pivot_column = (float (*)[SIZE])memory + 2 * place;
   columns.h = h + first_row * n, columns.tau = tau + first_row;
-  columns.n = n, columns.c = threadIdx.x, columns.j = 0;
+  columns.n = n, columns.c = threadIdx.x % SIZE, columns.j = 0;
   columns.load(a + first_row * n);
   columns.run<SIZE>();
 }

@@ -11,11 +11,17 @@ def cubin(size: int) -> bytes:
     return build("columns.cu", SIZE=size)
 
 
+def threads(size: int) -> int:
+    return 128 if size < 32 else size
+
+
 @cache
 def kernel(size: int, device: int) -> Kernel:
-    return Kernel(cubin(size), "qr_columns", "PPPi", device, threads=size, shared_bytes=8 * size)
+    count = threads(size)
+    return Kernel(cubin(size), "qr_columns", "PPPqi", device, threads=count, shared_bytes=8 * count)
 
 
 def prepare(batch: int, n: int, device: int) -> Factor:
-    launch = kernel(32 if n <= 32 else 64 if n <= 64 else 128, device).launch
-    return lambda a, h, tau: launch(batch, a, h, tau, n)
+    size = max(4, 1 << (n - 1).bit_length())
+    launch, blocks = kernel(size, device).launch, -(-batch * size // threads(size))
+    return lambda a, h, tau: launch(blocks, a, h, tau, batch, n)

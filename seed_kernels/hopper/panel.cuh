@@ -1,4 +1,11 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
+// The result is then measured, and a panel that fails goes to plain.cuh.
+
+// The most for a reflector's error, times the number of the panel's reflectors whose errors may add to it.
+// The residual's limit comes to 1.5e-4 for each panel.
+constexpr float PANEL_ERROR = 4e-5f;
+// A round of the chain that gains fewer columns than this costs more than plain steps.
+constexpr int LEAST_PROGRESS = 10;  // tune: 6, 10, 16
 
 // Every block of the cluster runs the same chain, which is quicker than sending its results round.
 // The copy engine takes the top square to the other blocks while the Gram matrix is formed.
@@ -130,20 +137,74 @@ DEVICE void join_t(Shared& s, const Place& at, int begin, int stop) {
   }
 }
 
-// Leaves V in the strip, with its ones and zeros, and R, T and τ in shared memory.
+// An error in the Gram matrix shows as τ·‖v‖² ≠ 2, which this measures and mends. It also spoils R and T.
+// That is harmless where the reflectors point different ways. In a banded or Hessenberg matrix they may
+// all move the same vector along, and then their errors add up. A column of T says how many do so.
+DEVICE bool is_accurate(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop) {
+  const float2 own = column_products<SLOTS>(strip, [&](int slot, int i) { return strip.x[slot][i]; });
+  const ColumnSums sums(s, at, phases, make_float4(own.x, own.y, 0.f, 0.f));
+  if (CLUSTER == 1) sums.wait(s, phases);
+  if (CLUSTER > 1) __syncthreads();
+  const int j = at.column + at.group;
+  float aligned = 0.f;
+  UNROLL
+  for (int first = 2 * at.row; first < 64; first += 16) {
+    const float4 t = *(const float4*)&s.triangles[j][first];
+    aligned += (first < j ? fabsf(t.x) : 0.f) + (first + 1 < j ? fabsf(t.y) : 0.f) +
+               (first + 2 < j ? fabsf(t.z) : 0.f) + (first + 3 < j ? fabsf(t.w) : 0.f);
+  }
+  const float tau = s.tau[j];
+  aligned = 1.f + over_four_lanes(aligned);
+  if (CLUSTER > 1) sums.wait(s, phases);
+  const float half_squares = 0.5f * sums.total(s, at, j, 0);
+  const bool is_new = j >= begin && j < stop && tau != 0.f;
+  __syncwarp();
+  if (is_new && at.row == 0) s.tau[j] = fast_reciprocal(half_squares);
+  const float error = fabsf(fmaf(tau, half_squares, -1.f)) * aligned;
+  return !uniform(__syncthreads_or(is_new && !(error <= PANEL_ERROR)));
+}
+
+// Takes the panel back from where form_gram put it.
+DEVICE void undo_round(const Shared& s, const Place& at, Strip& strip) {
+  const float2 unit = *(const float2*)&s.local_unit[at.group][at.column];
+  FOR_ACTIVE (slot, strip) {
+    Halves high, low;
+    load_shared(at, high, s.operand[0][strip.first + 2 * slot]);
+    load_shared(at, low, s.operand[1][strip.first + 2 * slot]);
+    UNROLL
+    for (int i = 0; i < 16; i++) {
+      const float2 a = unpack_halves(high[i]), b = unpack_halves(low[i]);
+      strip.x[slot][2 * i] = a.x + b.x, strip.x[slot][2 * i + 1] = a.y + b.y;
+    }
+    scale_columns(strip.x[slot], unit);
+  }
+}
+
+// Leaves V in the strip, with its ones and zeros, and R, T and τ in the shared memory of the block that
+// has the diagonal. Unless the panel is the last, the other blocks have them too.
 DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int n) {
-  const int rows = n - 64 * diagonal, width = min(rows, 64);
+  const int rows = n - 64 * diagonal;
+  if (rows <= 64) {
+    if (diagonal % CLUSTER == at.rank) reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
+    return;
+  }
   int begin = 0;
   ROLLED
-  do {
+  for (int round = 0; round < 2 || begin >= LEAST_PROGRESS * round; round++) {
     share_top(s, at.afresh(), strip, diagonal);
     form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    const int stop = uniform(run_chain(s, at.afresh(), begin, width, rows, n));
+    const int stop = uniform(run_chain(s, at.afresh(), begin));
     __syncthreads();
     combine_columns(s, at.afresh(), strip, stop, diagonal);
-    if (begin > 0 && rows > 64) join_t(s, at.afresh(), begin, stop);
-    __syncthreads();
+    if (begin > 0) join_t(s, at.afresh(), begin, stop);
+    if (!is_accurate(s, at.afresh(), phases, strip, begin, stop)) {
+      undo_round(s, at.afresh(), strip);
+      break;
+    }
+    if (stop == 64) return;
     begin = stop;
-  } while (begin < width);
+  }
+  reflect_columns<false>(s, at.afresh(), phases, strip, diagonal, begin, 64);
+  extend_t(s, at.afresh(), begin);
 }

@@ -10,6 +10,7 @@
 #include "sums.cuh"
 #include "norms.cuh"
 #include "chain.cuh"
+#include "plain.cuh"
 #include "panel.cuh"
 #include "reflectors.cuh"
 #include "traffic.cuh"
@@ -124,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
     if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
     FOR_ACTIVE (slot, strip) write_tile(at, strip.x[slot], corner, strip.tile(at, slot), n, columns);
-    if (at.rank == 0 && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
+    if (at.rank == index % CLUSTER && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
   } while (ticket < tickets);
   if (CLUSTER > 1) wait_cluster();
 }

@@ -1,4 +1,4 @@
-// Sums of a fragment over the warpgroups of a cluster. Every warpgroup ends with the very same bits.
+// Sums over the warpgroups of a cluster. Every warpgroup ends with the very same bits.
 // A block barrier must separate two sums.
 
 DEVICE u32 add_words(u32 a, u32 b, bool halves) {
@@ -49,7 +49,7 @@ struct Sum {
 
   // Two blocks swap their sums in one hop. Turns alternate, as the other block may be one sum ahead.
   DEVICE void between_two(Shared& s, const Place& at, Phases& phases) {
-    const int turn = (phases.bits >> SWAPPED ^ phases.bits >> SWAPPED_OTHER) & 1, t = at.thread & 127;
+    const int turn = phases.swap_turn(), t = at.thread & 127;
     u64* signal = &s.signals[SWAPPED + turn];
     if (at.thread == 0) mbarrier_expect(signal, sizeof s.inbox[0]);
     halve(s, at, [&](u32 index, uint4 sum) {
@@ -115,3 +115,44 @@ DEVICE void sum_over_strip(Shared& s, const Place& at, Phases& phases, Values& v
     sum.by_shares(s, at, phases);
   memcpy(values, sum.quads, sizeof values);
 }
+
+DEVICE float over_four_lanes(float x) {
+  x += __shfl_xor_sync(ALL_LANES, x, 1);
+  return x + __shfl_xor_sync(ALL_LANES, x, 2);
+}
+
+// Four values for each pair of columns, which every warpgroup sends to every block in one hop.
+// It may follow the sum of a Gram matrix at once, since that leaves exchange[1] free in all blocks.
+struct ColumnSums {
+  const int turn;
+
+  DEVICE ColumnSums(Shared& s, const Place& at, const Phases& phases, float4 values)
+      : turn(CLUSTER > 1 ? phases.swap_turn() : 0) {
+    float4* target = &s.column_sums[2 + turn][2 * at.rank + at.group][at.column / 2];
+    if (CLUSTER == 1 && at.row == 0) *target = values;
+    if (CLUSTER == 1) return;
+    u64* signal = &s.signals[SWAPPED + turn];
+    if (at.thread == 0) mbarrier_expect(signal, WARPGROUPS * sizeof s.column_sums[0][0]);
+    for (int rank = at.lane & 3; rank < CLUSTER; rank += 4) send_to_peer(target, signal, rank, values);
+    __syncwarp();
+  }
+
+  DEVICE void wait(Shared& s, Phases& phases) const {
+    if (CLUSTER == 1)
+      __syncthreads();
+    else
+      phases.wait(s, SWAPPED + turn);
+  }
+
+  // Value `first` + column % 2 of the column's pair. Four neighbouring lanes ask together, and share the work.
+  DEVICE float total(const Shared& s, const Place& at, int column, int first) const {
+    const auto part = [&](int group) {
+      return ((const float*)&s.column_sums[2 + turn][group][column / 2])[first + column % 2];
+    };
+    if (CLUSTER == 1) return part(0) + part(1);
+    float sum = 0.f;
+    UNROLL
+    for (int group = 0; group < WARPGROUPS; group += 4) sum += part(group + (at.lane & 3));
+    return over_four_lanes(sum);
+  }
+};

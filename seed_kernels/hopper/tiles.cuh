@@ -66,6 +66,7 @@ struct Shared {
   union {
     uint4 exchange[2][1024];
     Norms norms[WARPGROUPS][64];
+    float4 column_sums[4][16][32];  // only the last two are used, which lie in exchange[1]
   };
   union {
     float triangles[64][PITCH];  // R on and above the diagonal, Tᵀ below it
@@ -138,6 +139,7 @@ struct Phases {
   u32 bits = 0;
 
   DEVICE void skip(int signal) { bits ^= 1 << signal; }
+  DEVICE int swap_turn() const { return (bits >> SWAPPED ^ bits >> SWAPPED_OTHER) & 1; }
   DEVICE void wait(Shared& s, int signal) {
     const u32 parity = bits >> signal & 1;
     skip(signal);
@@ -191,6 +193,12 @@ DEVICE void store_shared(const Place& at, const Halves& h, Tile& tile) {
   UNROLL
   for (int i = 0; i < 16; i += 4)
     store_matrices(&tile.rows[row + 32 * i], h[i], h[i + 1], h[i + 2], h[i + 3]);
+}
+
+DEVICE void load_shared(const Place& at, Halves& h, const Tile& tile) {
+  const int row = 64 * (at.lane >> 4) + (at.thread >> 1 & 48) + (at.lane & 15);
+  UNROLL
+  for (int i = 0; i < 16; i += 4) load_matrices(h + i, &tile.rows[row + 32 * i]);
 }
 
 // A warp's register is one core, a full 128-byte line.
