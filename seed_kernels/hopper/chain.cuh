@@ -203,7 +203,7 @@ struct Solver {
   // less that row, and the row is taken off only when its entries are due.
   DEVICE int carry_column(float norm) {
     const int c = index;
-    float tau = 0.f, factor = norm;
+    float tau = 0.f, factor = norm, aligned = 0.f;
     ROLLED
     for (; span.first < span.end; advance()) {
       const int first = span.first;
@@ -235,9 +235,13 @@ struct Solver {
       UNROLL
       for (int j = 0; j < 4; j++) {
         if (active_now >> j & 1) s.triangles[first + j][c] = c < first + j ? r[j] - top[j] : r[j] * norm;
+        if (active_now >> j & 1 && c < first + j) aligned += (r[j] - top[j]) * (r[j] - top[j]);
         if (c == first + j) tau = -block.lead[j] * block.inverse_beta[j], factor = block.inverse_lead[j];
       }
     }
+    // The largest sum of squares in a row of T. Floats that are not negative sort as their bits do.
+    const int most_aligned = __reduce_max_sync(ALL_LANES, __float_as_int(aligned));
+    if (c % 32 == 0) s.aligned[c / 32] = __int_as_float(most_aligned);
     if (c >= span.begin) s.tau[c] = tau;
     s.output_factor[c] = c >= span.begin && c < span.end ? factor : norm;
     return span.end;
@@ -278,7 +282,7 @@ struct Solver {
 
 // Takes, in square 0, a matrix whose symmetric part is G, and the top square in square 1.
 // Leaves Mᵀ in square 1, and returns the first column that has no reflector yet.
-DEVICE int run_chain(Shared& s, const Place& at, int begin) {
+DEVICE int run_chain(Shared& s, const Place& at, int begin, int end) {
   // The columns are scaled to unit norm. One of which only rounding noise is left gets no reflector.
   float norm = 0.f;
   if (at.warp < 2) {
@@ -293,7 +297,7 @@ DEVICE int run_chain(Shared& s, const Place& at, int begin) {
     if (c == 0) s.stop = 64;
   }
   __syncthreads();
-  const Span span(begin, 64);
+  const Span span(begin, end);
   if (at.group == 1) return Updater(s, at, span).run();
   Solver solver(s, at, span);
   return at.warp < 2 ? solver.carry_column(norm) : solver.carry_row();

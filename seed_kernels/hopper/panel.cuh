@@ -1,9 +1,10 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
 // The result is then measured, and a panel that fails goes to plain.cuh.
 
-// The most for a reflector's error, times the number of the panel's reflectors whose errors may add to it.
-// The residual's limit comes to 1.5e-4 for each panel.
-constexpr float PANEL_ERROR = 4e-5f;
+// The share of the residual's limit that a panel's estimated error may take.
+constexpr float PANEL_SHARE = 0.3f;
+// A round that fails is tried again on this many columns at a time, in which errors have less room to grow.
+constexpr int NARROW_ROUND = 22;  // tune: 16, 22, 32
 // A round of the chain that gains fewer columns than this costs more than plain steps.
 constexpr int LEAST_PROGRESS = 10;  // tune: 6, 10, 16
 
@@ -137,31 +138,29 @@ DEVICE void join_t(Shared& s, const Place& at, int begin, int stop) {
   }
 }
 
-// An error in the Gram matrix shows as τ·‖v‖² ≠ 2, which this measures and mends. It also spoils R and T.
-// That is harmless where the reflectors point different ways. In a banded or Hessenberg matrix they may
-// all move the same vector along, and then their errors add up. A column of T says how many do so.
-DEVICE bool is_accurate(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop) {
-  const float2 own = column_products<SLOTS>(strip, [&](int slot, int i) { return strip.x[slot][i]; });
-  const ColumnSums sums(s, at, phases, make_float4(own.x, own.y, 0.f, 0.f));
-  if (CLUSTER == 1) sums.wait(s, phases);
-  if (CLUSTER > 1) __syncthreads();
+// An error in the Gram matrix shows as τ·‖v‖² ≠ 2. This mends τ, and returns an estimate of what the same
+// error does through T to later columns. The errors of a round's reflectors may all add up. Where the
+// reflectors move the same vector along, as in a Hessenberg matrix, T multiplies them, and those of all
+// panels add up too.
+DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop,
+                           int n) {
+  float2 own = make_float2(0.f, 0.f);
+  FOR_ACTIVE (slot, strip) add_products(own, strip.x[slot], strip.x[slot]);
+  const ColumnSums sums(s, at, phases, make_float4(over_four_lanes(own.x), over_four_lanes(own.y), 0.f, 0.f));
+  sums.wait(s, phases);
   const int j = at.column + at.group;
-  float aligned = 0.f;
-  UNROLL
-  for (int first = 2 * at.row; first < 64; first += 16) {
-    const float4 t = *(const float4*)&s.triangles[j][first];
-    aligned += (first < j ? fabsf(t.x) : 0.f) + (first + 1 < j ? fabsf(t.y) : 0.f) +
-               (first + 2 < j ? fabsf(t.z) : 0.f) + (first + 3 < j ? fabsf(t.w) : 0.f);
-  }
-  const float tau = s.tau[j];
-  aligned = 1.f + over_four_lanes(aligned);
-  if (CLUSTER > 1) sums.wait(s, phases);
-  const float half_squares = 0.5f * sums.total(s, at, j, 0);
-  const bool is_new = j >= begin && j < stop && tau != 0.f;
+  const float tau = s.tau[j], half_squares = 0.5f * sums.total(s, at, j, 0);
+  const bool is_new = at.row == 0 && j >= begin && j < stop && tau != 0.f;
+  constexpr float STEPS = 1 << 24;  // integers, for a sum in one instruction; a NaN counts as the most
+  const int own_error = is_new ? (int)(STEPS * fminf(fabsf(fmaf(tau, half_squares, -1.f)), 1.f)) : 0;
+  const int warp_error = __reduce_add_sync(ALL_LANES, own_error);
+  if (at.lane == 0) s.errors[at.warp] = warp_error;
   __syncwarp();
-  if (is_new && at.row == 0) s.tau[j] = fast_reciprocal(half_squares);
-  const float error = fabsf(fmaf(tau, half_squares, -1.f)) * aligned;
-  return !uniform(__syncthreads_or(is_new && !(error <= PANEL_ERROR)));
+  if (is_new) s.tau[j] = fast_reciprocal(half_squares);
+  __syncthreads();
+  const float error = __reduce_add_sync(ALL_LANES, at.lane < 8 ? s.errors[at.lane] : 0) / STEPS;
+  const float aligned = fmaxf(s.aligned[0], s.aligned[1]);
+  return error * (1.f + aligned) * (1.f + aligned * n / (64 * 64));
 }
 
 // Takes the panel back from where form_gram put it.
@@ -188,22 +187,26 @@ DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& stri
     if (diagonal % CLUSTER == at.rank) reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
     return;
   }
-  int begin = 0;
+  int begin = 0, width = 64;
+  float spent = 0.f;
   ROLLED
-  for (int round = 0; round < 2 || begin >= LEAST_PROGRESS * round; round++) {
+  for (int round = 0; round < 2 || begin >= LEAST_PROGRESS * (round - 1); round++) {
     share_top(s, at.afresh(), strip, diagonal);
     form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    const int stop = uniform(run_chain(s, at.afresh(), begin));
+    const int stop = uniform(run_chain(s, at.afresh(), begin, min(begin + width, 64)));
     __syncthreads();
     combine_columns(s, at.afresh(), strip, stop, diagonal);
     if (begin > 0) join_t(s, at.afresh(), begin, stop);
-    if (!is_accurate(s, at.afresh(), phases, strip, begin, stop)) {
+    const float error = spent + measure_round(s, at.afresh(), phases, strip, begin, stop, n);
+    if (uniform(error <= PANEL_SHARE * 20 * (float)EPS / 64 * n * stop)) {
+      if (stop == 64) return;
+      begin = stop, spent = error;
+    } else {
       undo_round(s, at.afresh(), strip);
-      break;
+      if (width < 64) break;
+      width = NARROW_ROUND;
     }
-    if (stop == 64) return;
-    begin = stop;
   }
   reflect_columns<false>(s, at.afresh(), phases, strip, diagonal, begin, 64);
   extend_t(s, at.afresh(), begin);

@@ -4,94 +4,94 @@
 // right on any input. It takes the panels that the chain cannot be trusted with, and the last one, which
 // is square and so always ends in nearly dependent columns.
 
-// Returns row j of this thread's two columns, and clears it in those that are not yet reflectors.
-// A search by halves, because an index that is not a constant would move the strip to local memory.
-template <int FIRST = 0, int COUNT = 8>
-DEVICE float2 take_row(const Place& at, Fragment& x, int j) {
-  if constexpr (COUNT > 1) {
-    constexpr int MIDDLE = FIRST + COUNT / 2;
-    return j < 8 * MIDDLE ? take_row<FIRST, COUNT / 2>(at, x, j) : take_row<MIDDLE, COUNT / 2>(at, x, j);
-  } else {
-    const bool odd = j & 1;
-    float row[2];
-    UNROLL
-    for (int h = 0; h < 2; h++) {
-      const float even_row = x[4 * FIRST + 2 * h], odd_row = x[4 * FIRST + 2 * h + 1];
-      const bool clears = at.row == (j & 6) && at.column + h >= j;
-      row[h] = __shfl_sync(ALL_LANES, odd ? odd_row : even_row, j >> 1, 4);
-      x[4 * FIRST + 2 * h] = clears && !odd ? 0.f : even_row;
-      x[4 * FIRST + 2 * h + 1] = clears && odd ? 0.f : odd_row;
-    }
-    return make_float2(row[0], row[1]);
-  }
-}
-
 // The pivot column below the diagonal, in shared memory. A thread reads the 16 rows that it has of a tile.
 struct Tail {
   float4* quads;
+
+  struct alignas(16) Rows {
+    float values[16];
+    DEVICE float operator[](int element) const { return values[2 * (element >> 2) + (element & 1)]; }
+  };
 
   DEVICE Tail(Shared& s, const Place& at, int j)
       : quads((float4*)s.square[1].values[8 * (2 * (j & 1) + at.group)] + (at.lane & 3)) {}
 
   DEVICE void write(int slot, const Fragment& x, int h) const {
     UNROLL
-    for (int q = 0; q < 4; q++) {
-      const float* v = x + 8 * q + 2 * h;
-      quads[16 * slot + 4 * q] = make_float4(v[0], v[1], v[4], v[5]);
-    }
+    for (int b = 0; b < 8; b++)
+      ((float2*)&quads[16 * slot + 4 * (b >> 1)])[b & 1] = make_float2(x[4 * b + 2 * h], x[4 * b + 2 * h + 1]);
   }
 
-  // The entry in the row of a fragment's element.
-  DEVICE float operator()(int slot, int element) const {
-    const float4 v = quads[16 * slot + 4 * (element >> 3)];
-    return element & 4 ? (element & 1 ? v.w : v.z) : (element & 1 ? v.y : v.x);
+  DEVICE Rows read(int slot) const {
+    Rows rows;
+    UNROLL
+    for (int q = 0; q < 4; q++) *(float4*)&rows.values[4 * q] = quads[16 * slot + 4 * q];
+    return rows;
   }
 };
 
-// Σ x·other over this warpgroup's rows, in short runs: a long one would lose small terms behind a large one.
-template <int TILES, class Other>
-DEVICE float2 column_products(const Strip& strip, Other other) {
-  float2 total = make_float2(0.f, 0.f);
+// Adds Σ x·y to each column's total, in short runs: a long one would lose small terms behind a large one.
+template <class Other>
+DEVICE void add_products(float2& total, const Fragment& x, const Other& y) {
+  float sum[4] = {};
   UNROLL
-  for (int slot = 0; slot < TILES; slot++) {
-    if (slot >= strip.count) continue;
-    float sum[4] = {};
-    UNROLL
-    for (int i = 0; i < 32; i++) sum[i & 3] += strip.x[slot][i] * other(slot, i);
-    total.x += sum[0] + sum[1], total.y += sum[2] + sum[3];
-  }
-  return make_float2(over_four_lanes(total.x), over_four_lanes(total.y));
+  for (int i = 0; i < 32; i++) sum[i & 3] += x[i] * y[i];
+  total.x += sum[0] + sum[1], total.y += sum[2] + sum[3];
 }
 
 // The last panel is one tile. Its warpgroup needs no sum with any other, and nothing needs its T.
 template <bool LAST>
-DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int begin,
-                            int end) {
-  constexpr int TILES = LAST ? 1 : SLOTS;
-  const bool has_top = strip.tile(at, 0) == diagonal;
+struct PlainPanel {
+  static constexpr int TILES = LAST ? 1 : SLOTS;
+  Shared& s;
+  const Place& at;
+  Phases& phases;
+  Strip& strip;
+  const bool has_top;
   float factor[2] = {1.f, 1.f};  // what turns each finished column into v
-  ROLLED
-  for (int j = begin; j < end; j++) {
+
+  DEVICE bool is_active(int slot) const { return LAST ? has_top : slot < strip.count; }
+
+  // Returns row j of this thread's two columns, and clears it in those that are not yet reflectors.
+  DEVICE float2 take_row(int j) {
+    const bool odd = j & 1;
+    float row[2];
+    UNROLL
+    for (int h = 0; h < 2; h++) {
+      float &even_row = strip.x[0][2 * h], &odd_row = strip.x[0][2 * h + 1];
+      const float upper = even_row, lower = odd_row;
+      const bool clears = has_top && at.row == (j & 6) && at.column + h >= j;
+      row[h] = __shfl_sync(ALL_LANES, odd ? lower : upper, j >> 1, 4);
+      even_row = clears && !odd ? 0.f : upper, odd_row = clears && odd ? 0.f : lower;
+    }
+    return has_top ? make_float2(row[0], row[1]) : make_float2(0.f, 0.f);
+  }
+
+  DEVICE void step(int j) {
     const Tail tail(s, at, j);
-    float2 top = has_top ? take_row(at, strip.x[0], j) : make_float2(0.f, 0.f);
+    float2 top = take_row(j);
     UNROLL
     for (int h = 0; h < 2; h++) {
       if (at.column + h != j) continue;
       UNROLL
       for (int slot = 0; slot < TILES; slot++)
-        if (slot < strip.count) tail.write(slot, strip.x[slot], h);
+        if (is_active(slot)) tail.write(slot, strip.x[slot], h);
       if (LAST && has_top && at.row == 0) s.output_factor[j] = h ? top.y : top.x;
     }
     __syncthreads();
-    if (LAST && !has_top) continue;
+    if (LAST && !has_top) return;
 
-    float2 product = column_products<TILES>(strip, tail);
+    float2 product = make_float2(0.f, 0.f);
+    Tail::Rows rows;
+    UNROLL
+    for (int slot = 0; slot < TILES; slot++)
+      if (is_active(slot)) add_products(product, strip.x[slot], rows = tail.read(slot));
+    product = make_float2(over_four_lanes(product.x), over_four_lanes(product.y));
     float alpha, squares;
     if (LAST) {
       float sum[2] = {};
       UNROLL
-      for (int i = 0; i < 32; i++)
-        if (!side(i)) sum[i & 1] += tail(0, i) * tail(0, i);
+      for (int i = 0; i < 16; i++) sum[i & 1] += rows.values[i] * rows.values[i];
       alpha = s.output_factor[j], squares = over_four_lanes(sum[0] + sum[1]);
     } else {
       const ColumnSums sums(s, at, phases, make_float4(product.x, product.y, top.x, top.y));
@@ -105,6 +105,7 @@ DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& s
     const float squared = alpha * alpha + squares, inverse_beta = -copysignf(fast_rsqrt(squared), alpha);
     const float lead = alpha - squared * inverse_beta;
     const float inverse_lead = live ? fast_reciprocal(lead) : 0.f, tau = live ? -lead * inverse_beta : 0.f;
+    const bool writes = at.row == 0 && (LAST || at.group == 0);
     float multiplier[2];
     UNROLL
     for (int h = 0; h < 2; h++) {
@@ -112,26 +113,45 @@ DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& s
       const float entry = h ? top.y : top.x;
       const float taken = tau * (entry + (h ? product.y : product.x) * inverse_lead);
       multiplier[h] = c > j ? taken * inverse_lead : 0.f;
-      if (at.row == 0 && (LAST || at.group == 0)) {
-        if (c >= j) s.triangles[j][c] = entry - taken;
-        if (c < j && !LAST) s.square[0].values[j][c] = taken * factor[h];
-        if (c == j) s.tau[j] = tau;
-      }
+      if (writes && c >= j) s.triangles[j][c] = entry - taken;
+      if (writes && c < j && !LAST) s.square[0].values[j][c] = taken * factor[h];
+      if (writes && c == j) s.tau[j] = tau;
       if (c == j) factor[h] = inverse_lead;
     }
     UNROLL
     for (int slot = 0; slot < TILES; slot++) {
-      if (slot >= strip.count) continue;
+      if (!is_active(slot)) continue;
+      if (!LAST) rows = tail.read(slot);
       UNROLL
-      for (int i = 0; i < 32; i++) strip.x[slot][i] -= tail(slot, i) * multiplier[side(i)];
+      for (int i = 0; i < 32; i++) strip.x[slot][i] -= rows[i] * multiplier[side(i)];
     }
   }
-  UNROLL
-  for (int slot = 0; slot < TILES; slot++) scale_columns(strip.x[slot], make_float2(factor[0], factor[1]));
-  UNROLL
-  for (int i = 0; i < 32; i++)
-    if (has_top && at.n(i) == at.column + side(i)) strip.x[0][i] = 1.f;
-  __syncthreads();
+
+  // The first tile turns by eight rows at a time, so that row j is always in the same registers.
+  DEVICE void run(int begin, int end) {
+    ROLLED
+    for (int first = 0; first < 64; first += 8) {
+      ROLLED
+      for (int j = max(first, begin); j < min(first + 8, end); j++) step(j);
+      Fragment old;
+      UNROLL
+      for (int i = 0; i < 32; i++) old[i] = strip.x[0][i];
+      UNROLL
+      for (int i = 0; i < 32; i++) strip.x[0][i] = old[(i + 4) & 31];
+    }
+    UNROLL
+    for (int slot = 0; slot < TILES; slot++) scale_columns(strip.x[slot], make_float2(factor[0], factor[1]));
+    UNROLL
+    for (int i = 0; i < 32; i++)
+      if (!LAST && has_top && at.n(i) == at.column + side(i)) strip.x[0][i] = 1.f;
+    __syncthreads();
+  }
+};
+
+template <bool LAST>
+DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int begin,
+                            int end) {
+  PlainPanel<LAST>{s, at, phases, strip, strip.tile(at, 0) == diagonal}.run(begin, end);
 }
 
 // T's columns from `begin` on. Square 0 has τ·vᵀV for each. Rows do not depend on each other, and four

@@ -79,7 +79,8 @@ struct Shared {
   int4 ticket;
   u64 signals[SIGNALS], first_strip_norms;
   u32 dead[2];
-  int stop, requested;
+  int stop, requested, errors[8];
+  float aligned[2];
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch must provide this much");
 
