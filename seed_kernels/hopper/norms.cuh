@@ -43,41 +43,46 @@ DEVICE double over_four_lanes(double x) {
   return x + __shfl_xor_sync(ALL_LANES, x, 2);
 }
 
-// Sends the norms of this warpgroup's part of each column to every block. A thread
-// whose squares leave FP32's range scales its values, and returns the factor.
-DEVICE float2 share_norms(Shared& s, const Place& at, Strip& strip) {
-  float sum[4], squares[4], contrast[4], scale[2] = {1.f, 1.f};
-  ROLLED
-  for (bool again = false;; again = true) {
-    UNROLL
-    for (int i = 0; i < 4; i++) sum[i] = squares[i] = contrast[i] = 0.f;
-    FOR_ACTIVE (slot, strip) {
+// Of this thread's rows of its two columns, each in two halves.
+struct ThreadNorms {
+  float sum[4] = {}, squares[4] = {}, contrast[4] = {};
+
+  DEVICE ThreadNorms(const Shared& s, const Place& at, const Strip& strip, float2 scale) {
+    ROLLED
+    for (int slot = 0; slot < strip.count; slot++) {
+      Fragment x;
+      read_tile(s, at, slot, x);
+      scale_columns(x, scale);
       UNROLL
       for (int i = 0; i < 32; i++) {
-        sum[i & 3] += fabsf(strip.x[slot][i]);
-        squares[i & 3] += strip.x[slot][i] * strip.x[slot][i];
-        const float step = fabsf(strip.x[slot][i]) - fabsf(strip.x[slot][i ^ 1]);
+        sum[i & 3] += fabsf(x[i]);
+        squares[i & 3] += x[i] * x[i];
+        const float step = fabsf(x[i]) - fabsf(x[i ^ 1]);
         if (i & 1) contrast[(i & 2) + (i >> 2 & 1)] += step * step;
       }
     }
-    if (again) break;
-    UNROLL
-    for (int h = 0; h < 2; h++) {
-      const float size = sum[2 * h] + sum[2 * h + 1];
-      scale[h] = size > 1e15f ? 0x1p-80f : size < 1e-15f && size > 0.f ? 0x1p80f : 1.f;
-    }
-    if (!__any_sync(ALL_LANES, scale[0] != 1.f || scale[1] != 1.f)) break;
-    UNROLL
-    for (int slot = 0; slot < SLOTS; slot++) scale_columns(strip.x[slot], make_float2(scale[0], scale[1]));
   }
+
+  // What brings a column's squares into FP32's range.
+  DEVICE float scale(int h) const {
+    const float size = sum[2 * h] + sum[2 * h + 1];
+    return size > 1e15f ? 0x1p-80f : size < 1e-15f && size > 0.f ? 0x1p80f : 1.f;
+  }
+};
+
+// Sends the norms of this warpgroup's part of each column to every block.
+DEVICE void share_norms(Shared& s, const Place& at, const Strip& strip) {
+  ThreadNorms own(s, at, strip, make_float2(1.f, 1.f));
+  const float2 scale = make_float2(own.scale(0), own.scale(1));
+  if (__any_sync(ALL_LANES, scale.x != 1.f || scale.y != 1.f)) own = ThreadNorms(s, at, strip, scale);
+  const auto& [sum, squares, contrast] = own;
   if (CLUSTER > 1) {
     wait_cluster();
     if (at.thread == 0) mbarrier_expect(&s.signals[NORMS], sizeof s.norms);
   }
-  const float2 undo = make_float2(inverse_of_power(scale[0]), inverse_of_power(scale[1]));
   UNROLL
   for (int h = 0; h < 2; h++) {
-    const double unit = h ? undo.y : undo.x;
+    const double unit = inverse_of_power(h ? scale.y : scale.x);
     const Norms norms{over_four_lanes((squares[2 * h] + squares[2 * h + 1]) * unit * unit),
                       __double2hiint(over_four_lanes((sum[2 * h] + sum[2 * h + 1]) * unit)),
                       __double2hiint(over_four_lanes((contrast[2 * h] + contrast[2 * h + 1]) * unit * unit))};
@@ -87,7 +92,6 @@ DEVICE float2 share_norms(Shared& s, const Place& at, Strip& strip) {
       for (int rank = at.lane & 3; rank < CLUSTER; rank += 4)
         send_to_peer(target, &s.signals[NORMS], rank, norms);
   }
-  return undo;
 }
 
 // The upper words of non-negative doubles sort as the doubles do, and a warp has a one-step integer maximum.
@@ -106,8 +110,7 @@ DEVICE void await_first_norms(Shared& s, const Place& at, const u64* word, u64 s
 }
 
 // Scales the strip. Any column's 1-norm is a lower bound of ‖A‖₁; this uses the first strip's and its own.
-DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, float2 undo, int index, int n,
-                           u64* first_norms) {
+DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, int index, int n, u64* first_norms) {
   const bool is_first = index == 0;
   double sum[2] = {}, squares[2] = {}, contrast[2] = {};
   bool peaked[2], flat[2];
@@ -148,8 +151,7 @@ DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, float2 undo
   verdict.unit = make_float2(power_of_two(exponent[0]), power_of_two(exponent[1]));
   const double bound = longest * (verdict.precision == MEDIUM ? MEDIUM_PRODUCT : COARSE_PRODUCT);
   verdict.bound = make_float2(bound * factor.x, bound * factor.y);
-  const float2 scale =
-      verdict.negligible ? make_float2(0.f, 0.f) : make_float2(factor.x * undo.x, factor.y * undo.y);
+  const float2 scale = verdict.negligible ? make_float2(0.f, 0.f) : factor;
   UNROLL
   for (int slot = 0; slot < SLOTS; slot++) scale_columns(strip.x[slot], scale);
   return verdict;

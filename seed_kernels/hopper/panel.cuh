@@ -1,8 +1,12 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
 // The result is then measured, and a panel that fails goes to plain.cuh.
 
-// The share of the residual's limit that a panel's estimated error may take.
-constexpr float PANEL_SHARE = 0.3f;
+// Limits on a panel's estimated error; the worst matrices found have 2.5 times the estimate.
+// An error in R stays in the panel's own columns, so it may take a share of the residual's whole limit.
+constexpr float OWN_SHARE = 0.3f;
+// An error in T reaches all later columns, where those of all panels may add up. The limit comes to 1.5e-4
+// for each. Beyond this much, T is formed afresh from V.
+constexpr float T_ERROR = 5e-5f;
 // A round that fails is tried again on this many columns at a time, in which errors have less room to grow.
 constexpr int NARROW_ROUND = 22;  // tune: 16, 22, 32
 // A round of the chain that gains fewer columns than this costs more than plain steps.
@@ -58,26 +62,28 @@ DEVICE void form_gram(Shared& s, const Place& at, Phases& phases, Strip& strip, 
   if (at.row == 0) *(float2*)&s.local_unit[at.group][at.column] = unit;
   Fragment gram, cross;
   clear(gram), clear(cross);
-  FOR_ACTIVE (slot, strip) {
+  ROLLED
+  for (int slot = 0; slot < strip.count; slot++) {
     Tile &high_tile = s.operand[0][strip.first + 2 * slot], &low_tile = s.operand[1][strip.first + 2 * slot];
     Halves high, low;
-    scale_columns(strip.x[slot], make_float2(power_of_two(-exponent.x), power_of_two(-exponent.y)));
-    split(strip.x[slot], high, low);
+    scale_columns(strip.x[0], make_float2(power_of_two(-exponent.x), power_of_two(-exponent.y)));
+    split(strip.x[0], high, low);
     store_shared(at, high, high_tile), store_shared(at, low, low_tile);
     fence_async_shared();
     sync_threads(OWN_WARPGROUP + at.group, 128);
     start_product<false>(cross, high, &low_tile);
     start_product<false>(gram, high, &high_tile);
+    strip.move_up();
     finish_products(gram), finish_products(cross);
   }
   // racecheck loses track of block barriers unless both warpgroups pass as many barriers of their own.
   ROLLED
   for (int slot = strip.count; slot < SLOTS; slot++) sync_threads(OWN_WARPGROUP + at.group, 128);
   if (strip.count > 0) {
+    const ByColumn other_unit(s.local_unit[at.group], at);
     UNROLL
     for (int i = 0; i < 32; i++)
-      gram[i] =
-          (gram[i] + 2.f * cross[i]) * (side(i) ? unit.y : unit.x) * by_column(s.local_unit[at.group], at, i);
+      gram[i] = (gram[i] + 2.f * cross[i]) * (side(i) ? unit.y : unit.x) * other_unit[i];
   }
   // Waiting here also tells the sender, through the sum, that it may overwrite its copy.
   if (CLUSTER > 1 && diagonal % CLUSTER != at.rank) phases.wait(s, TOP);
@@ -92,12 +98,11 @@ DEVICE void form_gram(Shared& s, const Place& at, Phases& phases, Strip& strip, 
 // Multiplies the panel by M: columns before `stop` become reflectors, and later ones are reflected.
 DEVICE void combine_columns(Shared& s, const Place& at, Strip& strip, int stop, int diagonal) {
   constexpr float LIFT = 16384.f;  // keeps M's low halves out of FP16's subnormal range
+  const ByColumn inverse_norm(s.inverse_norm, at), unit(s.local_unit[at.group], at);
+  const ByColumn rows[2] = {{s.square[1].values[at.column], at}, {s.square[1].values[at.column + 1], at}};
   Fragment m;
   UNROLL
-  for (int i = 0; i < 32; i++) {
-    const float weight = LIFT * by_column(s.inverse_norm, at, i) * by_column(s.local_unit[at.group], at, i);
-    m[i] = by_column(s.square[1].values[at.column + side(i)], at, i) * weight;
-  }
+  for (int i = 0; i < 32; i++) m[i] = rows[side(i)][i] * (LIFT * inverse_norm[i] * unit[i]);
   Halves high, low;
   split(m, high, low);
   const float2 factor =
@@ -138,12 +143,10 @@ DEVICE void join_t(Shared& s, const Place& at, int begin, int stop) {
   }
 }
 
-// An error in the Gram matrix shows as τ·‖v‖² ≠ 2. This mends τ, and returns an estimate of what the same
-// error does through T to later columns. The errors of a round's reflectors may all add up. Where the
-// reflectors move the same vector along, as in a Hessenberg matrix, T multiplies them, and those of all
-// panels add up too.
-DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop,
-                           int n) {
+// An error in the Gram matrix shows as τ·‖v‖² ≠ 2. This mends τ, and returns an estimate of the error in R
+// and T. Those of a round's reflectors may all add up. Where the reflectors move one vector along, as in a
+// Hessenberg matrix, T is full and multiplies them.
+DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop) {
   float2 own = make_float2(0.f, 0.f);
   FOR_ACTIVE (slot, strip) add_products(own, strip.x[slot], strip.x[slot]);
   const ColumnSums sums(s, at, phases, make_float4(over_four_lanes(own.x), over_four_lanes(own.y), 0.f, 0.f));
@@ -159,12 +162,11 @@ DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Str
   if (is_new) s.tau[j] = fast_reciprocal(half_squares);
   __syncthreads();
   const float error = __reduce_add_sync(ALL_LANES, at.lane < 8 ? s.errors[at.lane] : 0) / STEPS;
-  const float aligned = fmaxf(s.aligned[0], s.aligned[1]);
-  return error * (1.f + aligned) * (1.f + aligned * n / (64 * 64));
+  return error * (1.f + fmaxf(s.aligned[0], s.aligned[1]));
 }
 
 // Takes the panel back from where form_gram put it.
-DEVICE void undo_round(const Shared& s, const Place& at, Strip& strip) {
+DEVICE void reload_panel(const Shared& s, const Place& at, Strip& strip) {
   const float2 unit = *(const float2*)&s.local_unit[at.group][at.column];
   FOR_ACTIVE (slot, strip) {
     Halves high, low;
@@ -177,6 +179,17 @@ DEVICE void undo_round(const Shared& s, const Place& at, Strip& strip) {
     }
     scale_columns(strip.x[slot], unit);
   }
+  __syncwarp();
+}
+
+// Square 0 has the Gram matrix of the finished V, in which no error has grown.
+DEVICE void rebuild_t(Shared& s, const Place& at) {
+  const int j = at.thread & 63;
+  _Pragma("unroll 4")
+  for (int k = at.thread >> 6; k < 64; k += 4)
+    s.square[1].values[k][j] = (s.square[0].values[k][j] + s.square[0].values[j][k]) * (0.5f * s.tau[j]);
+  __syncthreads();
+  extend_t(s, at, s.square[1], 0);
 }
 
 // Leaves V in the strip, with its ones and zeros, and R, T and τ in the shared memory of the block that
@@ -187,27 +200,34 @@ DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& stri
     if (diagonal % CLUSTER == at.rank) reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
     return;
   }
+  const float allowed_per_column = OWN_SHARE * 20 * (float)EPS * min(n, 1024) / 64;
   int begin = 0, width = 64;
   float spent = 0.f;
   ROLLED
-  for (int round = 0; round < 2 || begin >= LEAST_PROGRESS * (round - 1); round++) {
+  for (int round = 0;; round++) {
     share_top(s, at.afresh(), strip, diagonal);
     form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    const int stop = uniform(run_chain(s, at.afresh(), begin, min(begin + width, 64)));
-    __syncthreads();
-    combine_columns(s, at.afresh(), strip, stop, diagonal);
-    if (begin > 0) join_t(s, at.afresh(), begin, stop);
-    const float error = spent + measure_round(s, at.afresh(), phases, strip, begin, stop, n);
-    if (uniform(error <= PANEL_SHARE * 20 * (float)EPS / 64 * n * stop)) {
-      if (stop == 64) return;
-      begin = stop, spent = error;
-    } else {
-      undo_round(s, at.afresh(), strip);
-      if (width < 64) break;
-      width = NARROW_ROUND;
+    const bool is_over = begin == 64 || width == 0;
+    if (!is_over) {
+      const int stop = uniform(run_chain(s, at.afresh(), begin, min(begin + width, 64)));
+      __syncthreads();
+      combine_columns(s, at.afresh(), strip, stop, diagonal);
+      if (begin > 0) join_t(s, at.afresh(), begin, stop);
+      const float error = spent + measure_round(s, at.afresh(), phases, strip, begin, stop);
+      if (uniform(stop == 64 && error <= T_ERROR)) return;
+      if (uniform(error <= stop * allowed_per_column)) {
+        begin = stop, spent = error;
+        if (begin < LEAST_PROGRESS * round) width = 0;
+        continue;
+      }
+      width = width == 64 ? NARROW_ROUND : 0;
     }
+    reload_panel(s, at.afresh(), strip);
+    if (is_over) break;
   }
+  if (begin > 0) rebuild_t(s, at.afresh());
+  if (begin == 64) return;
   reflect_columns<false>(s, at.afresh(), phases, strip, diagonal, begin, 64);
-  extend_t(s, at.afresh(), begin);
+  extend_t(s, at.afresh(), s.square[0], begin);
 }

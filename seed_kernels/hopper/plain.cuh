@@ -114,7 +114,7 @@ struct PlainPanel {
       const float taken = tau * (entry + (h ? product.y : product.x) * inverse_lead);
       multiplier[h] = c > j ? taken * inverse_lead : 0.f;
       if (writes && c >= j) s.triangles[j][c] = entry - taken;
-      if (writes && c < j && !LAST) s.square[0].values[j][c] = taken * factor[h];
+      if (writes && c < j && !LAST) s.square[0].values[c][j] = taken * factor[h];
       if (writes && c == j) s.tau[j] = tau;
       if (c == j) factor[h] = inverse_lead;
     }
@@ -154,19 +154,30 @@ DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& s
   PlainPanel<LAST>{s, at, phases, strip, strip.tile(at, 0) == diagonal}.run(begin, end);
 }
 
-// T's columns from `begin` on. Square 0 has τ·vᵀV for each. Rows do not depend on each other, and four
-// lanes share one.
-DEVICE void extend_t(Shared& s, const Place& at, int begin) {
+// T's columns from `begin` on, given vₖᵀ·vⱼ·τⱼ at [k][j]. Rows do not depend on each other; four lanes share one.
+DEVICE void extend_t(Shared& s, const Place& at, const Square& products, int begin) {
   const int i = at.thread >> 2;
+  const float tau = s.tau[i];
   ROLLED
-  for (int j = begin; j < 64; j++) {
-    float sum = 0.f;
-    _Pragma("unroll 4")
-    for (int k = i + (at.lane & 3); k < j; k += 4)
-      sum += (k == i ? s.tau[i] : s.triangles[k][i]) * s.square[0].values[j][k];
+  for (int first = begin & ~3; first < 64; first += 4) {
+    float t[4] = {};
+    _Pragma("unroll 2")
+    for (int k = i + (at.lane & 3); k < first; k += 4) {
+      const float known = k == i ? tau : s.triangles[k][i];
+      const float4 p = *(const float4*)&products.values[k][first];
+      t[0] += known * p.x, t[1] += known * p.y, t[2] += known * p.z, t[3] += known * p.w;
+    }
     __syncwarp();
-    sum = over_four_lanes(sum);
-    if (i < j && at.row == 0) s.triangles[j][i] = -sum;
+    UNROLL
+    for (int u = 0; u < 4; u++) t[u] = over_four_lanes(t[u]);
+    UNROLL
+    for (int u = 0; u < 4; u++) {
+      const int j = first + u;
+      UNROLL
+      for (int w = 0; w < u; w++) t[u] += t[w] * products.values[first + w][j];
+      t[u] = j < i ? 0.f : j == i ? tau : j < begin ? s.triangles[j][i] : -t[u];
+      if (j > i && j >= begin && at.row == 0) s.triangles[j][i] = t[u];
+    }
     __syncwarp();
   }
   __syncthreads();

@@ -27,6 +27,13 @@ DEVICE void* pinned(void* shared) {
   return __cvta_shared_to_generic(__reduce_max_sync(0xffffffffu, shared_address(shared)));
 }
 
+// A copy that the optimiser cannot see through. It would route a shift of an array through a second array.
+DEVICE float moved(float x) {
+  float copy;
+  asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "f"(x));
+  return copy;
+}
+
 // ---- Arithmetic
 
 DEVICE float fast_rsqrt(float x) {

@@ -158,25 +158,23 @@ DEVICE void take_panel(Shared& s, const Place& at, Phases& phases, Feed& feed, c
   __syncthreads();
 }
 
-DEVICE void publish_v(const Place& at, const Panels& panels, const Strip& strip, int panel, Part part) {
-  Tile* v = panels.v(panel, at.rank, part) + strip.first;
-  FOR_ACTIVE (slot, strip) {
-    Halves high, low;
-    split(strip.x[slot], high, low);
-    store_global(at, part == HIGH ? high : low, v[2 * slot]);
-  }
+DEVICE void publish_tile(const Place& at, const Panels& panels, const Strip& strip, int slot, int panel,
+                         Part part) {
+  Halves high, low;
+  split(strip.x[slot], high, low);
+  store_global(at, part == HIGH ? high : low, panels.v(panel, at.rank, part)[strip.first + 2 * slot]);
 }
 
 // T falls to the warpgroup that has just run out of a tile.
 DEVICE void publish_t(const Shared& s, const Place& at, const Panels& panels, int panel) {
   if (at.group * CLUSTER + at.rank != (panel + WARPGROUPS - 1) % WARPGROUPS) return;
   const float2 tau = *(const float2*)&s.tau[at.column];
+  const ByColumn rows[2] = {{s.triangles[at.column], at}, {s.triangles[at.column + 1], at}};
   Fragment t;
   UNROLL
   for (int e = 0; e < 32; e++) {
     const int j = at.column + side(e), i = at.n_column(e);
-    const float entry = by_column(s.triangles[j], at, e);
-    t[e] = i < j ? -entry : i > j ? 0.f : side(e) ? -tau.y : -tau.x;
+    t[e] = i < j ? -rows[side(e)][e] : i > j ? 0.f : side(e) ? -tau.y : -tau.x;
   }
   Halves high, low;
   split(t, high, low);

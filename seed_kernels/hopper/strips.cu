@@ -8,12 +8,12 @@
 #include "ptx.cuh"
 #include "tiles.cuh"
 #include "sums.cuh"
+#include "traffic.cuh"
 #include "norms.cuh"
 #include "chain.cuh"
 #include "plain.cuh"
 #include "panel.cuh"
 #include "reflectors.cuh"
-#include "traffic.cuh"
 
 // Waits on global memory fall to different warps, so that they overlap. Warp 0 feeds the panels.
 constexpr int NORMS_WARP = 1, TICKET_THREAD = 160, HIGH_THREAD = 192, LOW_THREAD = 224;
@@ -71,14 +71,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     finish_copies();
     __syncthreads();
     Strip strip;
-    read_strip(s, at, strip, tiles);
-    __syncthreads();
-    if (index > 0 && feed.high_ready > 0) feed.request(s, at, panels, 0, HIGH, false);
-    const float2 undo = share_norms(s, at, strip);
+    strip.first = at.group, strip.count = (at.local(tiles) + 1 - at.group) / 2;
+    share_norms(s, at, strip);
+    UNROLL  // an idle slot reads leftovers, which nothing uses
+    for (int slot = 0; slot < SLOTS; slot++) read_tile(s, at, slot, strip.x[slot]);
     if (index > 0 && at.warp == NORMS_WARP) await_first_norms(s, at, first_norms, norms_seen);
     __syncthreads();
+    if (index > 0 && feed.high_ready > 0) feed.request(s, at, panels, 0, HIGH, false);
     if (CLUSTER > 1) phases.wait(s, NORMS);
-    const Verdict verdict = judge_strip(s, at, strip, undo, index, n, first_norms);
+    const Verdict verdict = judge_strip(s, at, strip, index, n, first_norms);
     __syncthreads();
 
     if (verdict.negligible) feed.drop(s, at, phases, 0);
@@ -106,10 +107,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     send_ticket(s, at, clusters + next);
 
     // The high halves go first, since most strips need no more. A FULL strip expects a FULL neighbour.
-    const bool publishes = index + 1 < tiles, early = verdict.precision != FULL;
-    if (publishes) publish_v(at, panels, strip, index, HIGH), publish_t(s, at, panels, index);
+    const bool publishes = index + 1 < tiles, low_later = publishes && verdict.precision != FULL;
+    if (publishes) {
+      FOR_ACTIVE (slot, strip) publish_tile(at, panels, strip, slot, index, HIGH);
+      publish_t(s, at, panels, index);
+      if (!low_later) FOR_ACTIVE (slot, strip) publish_tile(at, panels, strip, slot, index, LOW);
+    }
     __syncthreads();
-    if (publishes && early && at.thread == HIGH_THREAD) add_release(panels.flags + index, HIGH);
+    if (publishes && at.thread == HIGH_THREAD) add_release(panels.flags + index, low_later ? HIGH : HIGH + LOW);
     if (CLUSTER > 1) phases.wait(s, TICKET);
     ticket = uniform(s.ticket.x);
     if (CLUSTER > 1) arrive_cluster();
@@ -117,15 +122,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       job = Job(ticket, batch, tiles, group_size);
       start_reading(s, at, a, job, n);
     }
-    if (publishes) {
-      publish_v(at, panels, strip, index, LOW);
-      __syncthreads();
-      if (at.thread == LOW_THREAD) add_release(panels.flags + index, early ? LOW : HIGH + LOW);
+    ROLLED
+    for (; strip.count > 0; strip.shift()) {
+      if (low_later) publish_tile(at, panels, strip, 0, index, LOW);
+      if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
+      write_tile(at, strip.x[0], corner, strip.tile(at, 0), n, columns);
     }
-
-    if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
-    FOR_ACTIVE (slot, strip) write_tile(at, strip.x[slot], corner, strip.tile(at, slot), n, columns);
     if (at.rank == index % CLUSTER && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
+    if (low_later) {
+      __syncthreads();
+      if (at.thread == LOW_THREAD) add_release(panels.flags + index, LOW);
+    }
   } while (ticket < tickets);
   if (CLUSTER > 1) wait_cluster();
 }

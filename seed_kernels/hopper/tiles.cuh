@@ -9,7 +9,9 @@
 // m and m + 8 hold neighbouring columns, so that memory is reached eight bytes at a time.
 
 #define UNROLL _Pragma("unroll")
-#define ROLLED _Pragma("unroll 1")  // long code stalls on fetching its own instructions
+// The instruction cache holds about 7,500 instructions. A strip that runs through more is a quarter slower,
+// so a loop over tiles stays rolled where it can use them up, even at the price of moving registers.
+#define ROLLED _Pragma("unroll 1")
 
 constexpr int THREADS = 256;
 constexpr int WARPGROUPS = 2 * CLUSTER;
@@ -118,14 +120,14 @@ struct Strip {
   int count;
 
   DEVICE int tile(const Place& at, int slot) const { return (first + 2 * slot) * CLUSTER + at.rank; }
-  DEVICE void shift() {
+  DEVICE void move_up() {
     UNROLL
     for (int slot = 1; slot < SLOTS; slot++) {
       UNROLL
-      for (int i = 0; i < 32; i++) x[slot - 1][i] = x[slot][i];
+      for (int i = 0; i < 32; i++) x[slot - 1][i] = moved(x[slot][i]);
     }
-    first += 2, count--;
   }
+  DEVICE void shift() { move_up(), first += 2, count--; }
 };
 
 #define FOR_ACTIVE(slot, strip)            \
@@ -163,11 +165,19 @@ DEVICE void scale_columns(Fragment& x, float2 factor) {
   for (int i = 0; i < 32; i++) x[i] *= side(i) ? factor.y : factor.x;
 }
 
-// Of a row indexed by column, the 16 values that elements 8b to 8b + 7 stand for are one vector for each b.
-DEVICE float by_column(const float* row, const Place& at, int element) {
-  const float4 v = *(const float4*)&row[16 * (element >> 3) + 2 * at.row];
-  return element & 1 ? (element & 4 ? v.w : v.z) : (element & 4 ? v.y : v.x);
-}
+// Of a row indexed by column, the 16 values that a fragment's elements stand for: one vector for each eight.
+struct ByColumn {
+  float4 vectors[4];
+
+  DEVICE ByColumn(const float* row, const Place& at) {
+    UNROLL
+    for (int b = 0; b < 4; b++) vectors[b] = *(const float4*)&row[16 * b + 2 * at.row];
+  }
+  DEVICE float operator[](int element) const {
+    const float4& v = vectors[element >> 3];
+    return element & 1 ? (element & 4 ? v.w : v.z) : (element & 4 ? v.y : v.x);
+  }
+};
 
 DEVICE void round_to_halves(const Fragment& x, Halves& high) {
   UNROLL

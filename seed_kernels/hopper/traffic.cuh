@@ -40,17 +40,12 @@ DEVICE void start_reading(Shared& s, const Place& at, const float* a, const Job&
   }
 }
 
-DEVICE void read_strip(const Shared& s, const Place& at, Strip& strip, int tiles) {
-  strip.first = at.group;
-  strip.count = (at.local(tiles) + 1 - at.group) / 2;
+DEVICE void read_tile(const Shared& s, const Place& at, int slot, Fragment& x) {
   UNROLL
-  for (int slot = 0; slot < SLOTS; slot++) {
-    UNROLL
-    for (int i = 0; i < 32; i++) {  // an idle slot reads leftovers, which nothing uses
-      if (side(i)) continue;
-      const float2 pair = *(const float2*)&s.incoming[at.group + 2 * slot][at.n(i)][at.column];
-      strip.x[slot][i] = pair.x, strip.x[slot][i + 2] = pair.y;
-    }
+  for (int i = 0; i < 32; i++) {
+    if (side(i)) continue;
+    const float2 pair = *(const float2*)&s.incoming[at.group + 2 * slot][at.n(i)][at.column];
+    x[i] = pair.x, x[i + 2] = pair.y;
   }
 }
 
