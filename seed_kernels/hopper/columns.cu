@@ -11,11 +11,13 @@
 constexpr int THREADS = SIZE < 32 ? 128 : SIZE;
 constexpr int STRIDE = SIZE < 16 ? 4 : SIZE / 4;
 
+__shared__ float4 pivot_columns[2][SIZE / 4];
+
 struct Columns {
   float x[SIZE];
-  float (*pivot_column)[SIZE];
-  float *h, *tau;
-  float unit;
+  float* h;
+  float unit;  // turns x into entries of H: first those of R, then those of v
+  float tau;
   int n, c, j;
 
   // Scales the column to about 1, so that no square overflows or vanishes.
@@ -31,25 +33,32 @@ struct Columns {
     for (int k = 0; k < SIZE; k++) x[k] *= __int_as_float((254 - biased) << 23);
   }
 
+  // Within a warp, shuffles are quicker than a round trip through shared memory.
   template <int LENGTH>
-  DEVICE void step() {
-    float* shared = pivot_column[j & 1];
+  DEVICE void fetch_pivot(float (&v)[LENGTH]) {
+    if (SIZE <= 32) {
+      UNROLL
+      for (int k = 0; k < LENGTH; k++) v[k] = __shfl_sync(0xffffffffu, x[k], j, SIZE < 32 ? SIZE : 32);
+      return;
+    }
+    float4* shared = pivot_columns[j & 1];
     if (c == j) {
       UNROLL
-      for (int k = 0; k < LENGTH; k += 4)
-        *(float4*)&shared[k] = make_float4(x[k], x[k + 1], x[k + 2], x[k + 3]);
+      for (int k = 0; k < LENGTH; k += 4) shared[k / 4] = make_float4(x[k], x[k + 1], x[k + 2], x[k + 3]);
     }
-    if (SIZE <= 32)
-      __syncwarp();
-    else
-      __syncthreads();
-    float v[LENGTH], squares[4] = {}, products[4] = {};
+    __syncthreads();
     UNROLL
     for (int k = 0; k < LENGTH; k += 4) {
-      const float4 part = *(const float4*)&shared[k];
+      const float4 part = shared[k / 4];
       v[k] = part.x, v[k + 1] = part.y, v[k + 2] = part.z, v[k + 3] = part.w;
     }
-    const float entry = shared[c];
+  }
+
+  // Finishes row j of H. A column that is already a reflector only moves down.
+  template <int LENGTH>
+  DEVICE void step() {
+    float v[LENGTH], squares[4] = {}, products[4] = {};
+    fetch_pivot(v);
     UNROLL
     for (int k = 1; k < LENGTH; k++) squares[k & 3] += v[k] * v[k];
     UNROLL
@@ -61,13 +70,13 @@ struct Columns {
     const float inverse_beta = -copysignf(fast_rsqrt(squared), alpha);
     const float lead = alpha - squared * inverse_beta;
     const float inverse_lead = live ? fast_reciprocal(lead) : 0.f, t = live ? -lead * inverse_beta : 0.f;
-    const float w = t * (x[0] + product * inverse_lead), r = x[0] - w, multiplier = w * inverse_lead;
+    const float w = t * (x[0] + product * inverse_lead), multiplier = c > j ? w * inverse_lead : 0.f;
+    const float entry = (c < j ? x[0] : x[0] - w) * unit;
     UNROLL
     for (int k = 1; k < LENGTH; k++) x[k - 1] = x[k] - v[k] * multiplier;
     x[LENGTH - 1] = 0.f;
-    if (c >= j && c < n) h[j * n + c] = r * unit;
-    if (c > 0 && j + c < n) h[(j + c) * n + j] = entry * inverse_lead;
-    if (c == j) tau[j] = t;
+    if (c < n) h[j * n + c] = entry;
+    if (c == j) unit = inverse_lead, tau = t;
   }
 
   template <int LENGTH>
@@ -80,14 +89,14 @@ struct Columns {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     qr_columns(const float* a, float* h, float* tau, long long batch, int n) {
-  DYNAMIC_SHARED(memory);
-  const int place = THREADS > SIZE ? threadIdx.x / SIZE : 0;
+  const int place = THREADS > SIZE ? threadIdx.x / SIZE : 0, c = threadIdx.x % SIZE;
   const long long matrix = (long long)blockIdx.x * (THREADS / SIZE) + place, first_row = matrix * n;
   if (THREADS > SIZE && matrix >= batch) return;
+  if (c < n) prefetch_to_l2(a + (first_row + c) * n);
+  await_earlier_kernel();
   Columns columns;
-  columns.pivot_column = (float (*)[SIZE])memory + 2 * place;
-  columns.h = h + first_row * n, columns.tau = tau + first_row;
-  columns.n = n, columns.c = threadIdx.x % SIZE, columns.j = 0;
+  columns.h = h + first_row * n, columns.n = n, columns.c = c, columns.j = 0;
   columns.load(a + first_row * n);
   columns.run<SIZE>();
+  if (c < n) tau[first_row + c] = columns.tau;
 }

@@ -17,8 +17,9 @@ def threads(size: int) -> int:
 
 @cache
 def kernel(size: int, device: int) -> Kernel:
-    count = threads(size)
-    return Kernel(cubin(size), "qr_columns", "PPPqi", device, threads=count, shared_bytes=8 * count)
+    return Kernel(
+        cubin(size), "qr_columns", "PPPqi", device, threads=threads(size), shared_bytes=0, overlaps=True
+    )
 
 
 def prepare(batch: int, n: int, device: int) -> Factor:

@@ -86,6 +86,12 @@ DEVICE void sync_threads(int barrier, int count) {
 DEVICE void arrive_cluster() { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void wait_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
+// For a kernel that is launched to overlap the one before it, ahead of its first access to memory.
+// The next such kernel may then start in turn, which hides the gap between launches.
+DEVICE void await_earlier_kernel() {
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+}
+
 DEVICE void mbarrier_init(u64* barrier) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], 1; fence.mbarrier_init.release.cluster;" ::"r"(
                    shared_address(barrier))

@@ -62,20 +62,28 @@ class Launch(threading.local):
     """One thread's arguments for a kernel. The driver reads them without the interpreter's lock."""
 
     def __init__(
-        self, signature: str, device: int, threads: int, shared_bytes: int, cooperative: bool
+        self,
+        signature: str,
+        device: int,
+        threads: int,
+        shared_bytes: int,
+        cooperative: bool,
+        overlaps: bool = False,
     ) -> None:
         values = ctypes.create_string_buffer(struct.calcsize(signature))
         offsets = [struct.calcsize(f"{signature[:i]}0{code}") for i, code in enumerate(signature)]
-        self.pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
+        pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
         config = driver.CUlaunchConfig()
         config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
         config.blockDimX, config.sharedMemBytes = threads, shared_bytes
+        attribute, kinds = driver.CUlaunchAttribute(), driver.CUlaunchAttributeID
         if cooperative:
-            attribute = driver.CUlaunchAttribute()
-            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-            attribute.value.cooperative = 1
-            config.attrs, config.numAttrs = [attribute], 1
-        self.parts = values, ctypes.addressof(self.pointers), config
+            attribute.id, attribute.value.cooperative = kinds.CU_LAUNCH_ATTRIBUTE_COOPERATIVE, 1
+        else:
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = int(overlaps)
+        config.attrs, config.numAttrs = [attribute], 1
+        self.parts = values, pointers, config, ctypes.c_void_p(config.getPtr())
         self.grid_and_stream = None
         # A new thread has no context until something asks for one.
         if not int(checked(driver.cuCtxGetCurrent())):
@@ -86,7 +94,7 @@ class Kernel:
     """A loaded kernel. `signature` is in the codes of `struct`.
 
     Blocks that wait for each other pass `cluster`. They are launched cooperatively, so that the driver
-    starts either all of them or none.
+    starts either all of them or none. A kernel that calls await_earlier_kernel passes `overlaps`.
     """
 
     def __init__(
@@ -99,12 +107,16 @@ class Kernel:
         threads: int,
         shared_bytes: int,
         cluster: int = 0,
+        overlaps: bool = False,
     ) -> None:
         self.device = device
         self.pack = struct.Struct(signature).pack_into
-        self.local = Launch(signature, device, threads, shared_bytes, cooperative=cluster > 0)
+        self.local = Launch(signature, device, threads, shared_bytes, cluster > 0, overlaps)
         self.module = checked(driver.cuModuleLoadData(cubin))
         self.function = checked(driver.cuModuleGetFunction(self.module, name.encode()))
+        # Called directly, because the bindings add over a microsecond to a call of eight.
+        self.start = ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
+        self.handle = ctypes.c_void_p(int(self.function))
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(self.function, limit, shared_bytes))
         if cluster > 1:
@@ -117,13 +129,14 @@ class Kernel:
 
     def launch(self, blocks: int, *arguments: int) -> None:
         local = self.local
-        values, pointers, config = local.parts
+        values, pointers, config, config_address = local.parts
         self.pack(values, 0, *arguments)
         wanted = blocks, current_stream(self.device)
         if wanted != local.grid_and_stream:
             config.gridDimX, config.hStream = blocks, driver.CUstream(wanted[1])
             local.grid_and_stream = wanted
-        checked(driver.cuLaunchKernelEx(config, self.function, pointers, 0))
+        if status := self.start(config_address, self.handle, pointers, None):
+            checked((driver.CUresult(status),))
 
     def zero_words(self, address: int, count: int) -> None:
         _ = self.local.parts  # gives a new thread its context
