@@ -158,11 +158,13 @@ DEVICE void take_panel(Shared& s, const Place& at, Phases& phases, Feed& feed, c
   __syncthreads();
 }
 
-DEVICE void publish_tile(const Place& at, const Panels& panels, const Strip& strip, int slot, int panel,
-                         Part part) {
-  Halves high, low;
-  split(strip.x[slot], high, low);
-  store_global(at, part == HIGH ? high : low, panels.v(panel, at.rank, part)[strip.first + 2 * slot]);
+DEVICE void publish_v(const Place& at, const Panels& panels, const Strip& strip, int panel, Part part) {
+  Tile* v = panels.v(panel, at.rank, part) + strip.first;
+  FOR_ACTIVE (slot, strip) {
+    Halves high, low;
+    split(strip.x[slot], high, low);
+    store_global(at, part == HIGH ? high : low, v[2 * slot]);
+  }
 }
 
 // T falls to the warpgroup that has just run out of a tile.

@@ -107,14 +107,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     send_ticket(s, at, clusters + next);
 
     // The high halves go first, since most strips need no more. A FULL strip expects a FULL neighbour.
-    const bool publishes = index + 1 < tiles, low_later = publishes && verdict.precision != FULL;
-    if (publishes) {
-      FOR_ACTIVE (slot, strip) publish_tile(at, panels, strip, slot, index, HIGH);
-      publish_t(s, at, panels, index);
-      if (!low_later) FOR_ACTIVE (slot, strip) publish_tile(at, panels, strip, slot, index, LOW);
-    }
+    const bool publishes = index + 1 < tiles, early = verdict.precision != FULL;
+    if (publishes) publish_v(at, panels, strip, index, HIGH), publish_t(s, at, panels, index);
     __syncthreads();
-    if (publishes && at.thread == HIGH_THREAD) add_release(panels.flags + index, low_later ? HIGH : HIGH + LOW);
+    if (publishes && early && at.thread == HIGH_THREAD) add_release(panels.flags + index, HIGH);
     if (CLUSTER > 1) phases.wait(s, TICKET);
     ticket = uniform(s.ticket.x);
     if (CLUSTER > 1) arrive_cluster();
@@ -122,17 +118,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       job = Job(ticket, batch, tiles, group_size);
       start_reading(s, at, a, job, n);
     }
+    if (publishes) {
+      publish_v(at, panels, strip, index, LOW);
+      __syncthreads();
+      if (at.thread == LOW_THREAD) add_release(panels.flags + index, early ? LOW : HIGH + LOW);
+    }
+
     ROLLED
     for (; strip.count > 0; strip.shift()) {
-      if (low_later) publish_tile(at, panels, strip, 0, index, LOW);
       if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
       write_tile(at, strip.x[0], corner, strip.tile(at, 0), n, columns);
     }
     if (at.rank == index % CLUSTER && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
-    if (low_later) {
-      __syncthreads();
-      if (at.thread == LOW_THREAD) add_release(panels.flags + index, LOW);
-    }
   } while (ticket < tickets);
   if (CLUSTER > 1) wait_cluster();
 }
