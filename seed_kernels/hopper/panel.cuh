@@ -7,10 +7,10 @@ constexpr float OWN_SHARE = 0.3f;
 // An error in T reaches all later columns, where those of all panels may add up. The limit comes to 1.5e-4
 // for each. Beyond this much, T is formed afresh from V.
 constexpr float T_ERROR = 5e-5f;
-// A round that fails is tried again on this many columns at a time, in which errors have less room to grow.
-constexpr int NARROW_ROUND = 22;  // tune: 16, 22, 32
+// A round that fails is tried again on a third as many columns, in which errors have less room to grow.
+constexpr int NARROWEST_ROUND = 8;
 // A round of the chain that gains fewer columns than this costs more than plain steps.
-constexpr int LEAST_PROGRESS = 10;  // tune: 6, 10, 16
+constexpr int LEAST_PROGRESS = 5;
 
 // Every block of the cluster runs the same chain, which is quicker than sending its results round.
 // The copy engine takes the top square to the other blocks while the Gram matrix is formed.
@@ -208,7 +208,7 @@ DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& stri
     share_top(s, at.afresh(), strip, diagonal);
     form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    const bool is_over = begin == 64 || width == 0;
+    const bool is_over = begin == 64 || width < NARROWEST_ROUND;
     if (!is_over) {
       const int stop = uniform(run_chain(s, at.afresh(), begin, min(begin + width, 64)));
       __syncthreads();
@@ -221,7 +221,7 @@ DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& stri
         if (begin < LEAST_PROGRESS * round) width = 0;
         continue;
       }
-      width = width == 64 ? NARROW_ROUND : 0;
+      width = (width + 2) / 3;
     }
     reload_panel(s, at.afresh(), strip);
     if (is_over) break;
