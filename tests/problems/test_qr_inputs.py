@@ -10,7 +10,7 @@ import torch
 from harness.problems import load_problem
 from harness.problems.protocol import Case
 from harness.problems.qr_v2 import gallery, kinds
-from harness.problems.qr_v2.cases import EPS, GALLERY_SIZE, KINDS
+from harness.problems.qr_v2.cases import ALIGNED_SIZE, EPS, GALLERY_SIZE, KINDS
 from harness.problems.qr_v2.draws import Draws
 
 CPU = torch.device("cpu")
@@ -46,14 +46,19 @@ def test_the_lists_are_complete_and_their_names_unique(device_type):
     assert "1x1 gallery" in names
 
 
-def test_every_family_meets_every_timed_shape_on_a_gpu():
-    assert len(gallery.FAMILIES) == GALLERY_SIZE
+@pytest.mark.parametrize(
+    ("kind", "families", "size"),
+    [("gallery", gallery.FAMILIES, GALLERY_SIZE), ("aligned", gallery.ALIGNED, ALIGNED_SIZE)],
+)
+def test_every_family_meets_every_timed_shape_on_a_gpu(kind, families, size):
+    assert len(families) == size
     seen = {(case.params["batch"], case.params["n"]): set() for case in QR.benchmarks("cuda")}
     for params in (case.params for case in QR.robustness("cuda")):
         shape = (params["batch"], params["n"])
-        if shape in seen and params["kind"] == "gallery" and not params["rescaled"]:
-            seen[shape].update(gallery.selection(Draws(0, CPU), shape[0], params["part"], params["parts"]))
-    assert all(names == set(gallery.FAMILIES) for names in seen.values())
+        if shape in seen and params["kind"] == kind and not params["rescaled"]:
+            part, parts = params["part"], params["parts"]
+            seen[shape].update(gallery.selection(Draws(0, CPU), shape[0], part, parts, families))
+    assert all(names == set(families) for names in seen.values())
 
 
 def test_listing_cases_imports_no_torch():

@@ -36,7 +36,7 @@ _TYPE_NAMES = "import torch\n\ninput_t = torch.Tensor\noutput_t = tuple[torch.Te
 class QrProblem:
     name = "qr_v2"
     locator = "qr_v2"
-    checks_version = 1
+    checks_version = 2
     keeps_input = True
 
     def digest(self, device_type: DeviceType) -> str:

@@ -12,6 +12,7 @@ RESIDUAL_FACTOR = 20  # ‖R − QᵀA‖₁ ≤ 20 · n · eps · ‖A‖₁
 ORTHOGONALITY_FACTOR = 100  # ‖QᵀQ − I‖₁ ≤ 100 · n · eps
 
 GALLERY_SIZE = 112  # len(gallery.FAMILIES), which cannot be asked without importing torch
+ALIGNED_SIZE = 8  # len(gallery.ALIGNED)
 
 # By the GPU's n: the timed batch and n on each device.
 _SHAPES: dict[DeviceType, dict[int, tuple[int, int]]] = {
@@ -100,6 +101,7 @@ def robustness(device_type: DeviceType) -> list[Case]:
         cases += (_case(batch, n, kind, kind=kind, cond=cond) for kind, cond in KINDS.items())
         for rescaled, most in _MOST_PARTS[device_type].items():
             cases += _gallery(batch, n, rescaled, min(most, math.ceil(GALLERY_SIZE / batch)))
+        cases += _aligned(batch, n, math.ceil(ALIGNED_SIZE / batch) if device_type == "cuda" else 1)
         if batch > 1:
             cases += (
                 _case(batch, n, f"one {odd} among {kind}", kind=kind, cond=KINDS[kind], odd=odd, at=place)
@@ -110,6 +112,8 @@ def robustness(device_type: DeviceType) -> list[Case]:
             cases.append(_case(batch, n, "dense", kind="dense", cond=1))
         cases += _gallery(batch, n, False, 1)
         cases += _gallery(batch, n, True, 1)
+        if n > 64 and batch >= ALIGNED_SIZE:  # more than one panel
+            cases += _aligned(batch, n, 1)
     return cases
 
 
@@ -117,6 +121,12 @@ def _gallery(batch: int, n: int, rescaled: bool, parts: int) -> Iterator[Case]:
     for part in range(parts):
         label = ("rescaled gallery" if rescaled else "gallery") + (f" {part + 1} of {parts}" * (parts > 1))
         yield _case(batch, n, label, kind="gallery", part=part, parts=parts, rescaled=rescaled)
+
+
+def _aligned(batch: int, n: int, parts: int) -> Iterator[Case]:
+    for part in range(parts):
+        label = "aligned errors" + f" {part + 1} of {parts}" * (parts > 1)
+        yield _case(batch, n, label, kind="aligned", part=part, parts=parts, rescaled=False)
 
 
 def _case(batch: int, n: int, label: str, **params: Any) -> Case:

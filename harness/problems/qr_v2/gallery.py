@@ -4,7 +4,7 @@ A family gives tensors that broadcast to count × n × n, for any n from 1, with
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 
 import torch
@@ -231,19 +231,55 @@ _SCALES: dict[str, Family] = {
 FAMILIES = _SPECTRA | _RANKS | _STRUCTURES | _CLASSICS | _SCALES
 
 
+def _diagonals(k: Kit, first: int, last: int) -> Tensor:
+    return 1.0 * ((k.j - k.i >= first) & (k.j - k.i <= last))
+
+
+def _faint(k: Kit) -> Tensor:
+    """Terms whose squares a tensor core drops beside a square of 1."""
+    return k.scales(-4, -3.4) * k.normal().sign()
+
+
+def _peak_with_tails(k: Kit) -> Tensor:
+    offset = 0.6 + 0.1 * k.uniform(1, 1)
+    return 1 / (k.i - k.j + offset) + 1 / (k.j - k.i + offset)
+
+
+def _smooth_with_heavy_start(k: Kit) -> Tensor:
+    return (1 - k.scales(-2, -1.3)) ** (k.i - k.j).abs() * torch.where(k.j < 54, k.scales(1, 1.3), 1)
+
+
+# Mildly conditioned, but their rounding errors all point one way. They break panels that are factored from
+# a Gram matrix and trusted on their condition alone.
+ALIGNED: dict[str, Family] = {
+    "faint-tridiagonal": lambda k: _diagonals(k, -1, 1) + _faint(k),
+    "faint-bidiagonal": lambda k: _diagonals(k, -1, 0) + _faint(k),
+    "faint-shift": lambda k: (k.i == (k.j + 1) % k.n) + _faint(k),
+    "faint-antidiagonals": lambda k: _diagonals(k, 0, 1).flip(0) + _faint(k),
+    "faint-distant-diagonals": lambda k: _diagonals(k, 0, 1).roll(max(1, min(96, k.n // 4)), 0) + _faint(k),
+    "peak-with-tails": _peak_with_tails,
+    "bidiagonal-times-cauchy": lambda k: (
+        _diagonals(k, 0, 1) @ (1 / (k.i - k.j + 0.8 + 0.1 * k.uniform(1, 1))).float()
+    ),
+    "smooth-with-heavy-start": _smooth_with_heavy_start,
+}
+
+
 def matrices(draws: Draws, count: int, n: int, family: str, rescaled: bool = False) -> Tensor:
     """`rescaled` moves the largest entry of each matrix to somewhere between 1e-30 and 1e30."""
     kit = Kit(draws, count, n)
-    a = FAMILIES[family](kit).float().expand(count, n, n)
+    a = (FAMILIES.get(family) or ALIGNED[family])(kit).float().expand(count, n, n)
     if rescaled:
         largest = a.abs().amax(dim=(1, 2), keepdim=True)
         a = a / torch.where(largest > 0, largest, 1) * kit.scales(-30, 30)
     return a
 
 
-def selection(draws: Draws, batch: int, part: int, parts: int) -> list[str]:
+def selection(
+    draws: Draws, batch: int, part: int, parts: int, families: Iterable[str] = FAMILIES
+) -> list[str]:
     """The family of each matrix of one batch: all of that part, or as many as there is room for."""
-    names = list(FAMILIES)[part::parts]
+    names = list(families)[part::parts]
     chosen = names * (batch // len(names)) + draws.host.sample(names, batch % len(names))
     draws.host.shuffle(chosen)
     return chosen

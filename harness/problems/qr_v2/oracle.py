@@ -26,9 +26,12 @@ class QrOracle:
     def generate(self, case: Case, seed: int, device: torch.device, calls: int = 1) -> list[Tensor]:
         params, draws = case.params, Draws(seed, device)
         batch, n, kind = params["batch"], params["n"], params["kind"]
-        if kind == "gallery":
+        if kind in ("gallery", "aligned"):
             part, parts, rescaled = params["part"], params["parts"], params["rescaled"]
-            names = [name for _ in range(calls) for name in gallery.selection(draws, batch, part, parts)]
+            among = gallery.FAMILIES if kind == "gallery" else gallery.ALIGNED
+            names = [
+                name for _ in range(calls) for name in gallery.selection(draws, batch, part, parts, among)
+            ]
             a = _assemble(names, n, device, lambda count, f: gallery.matrices(draws, count, n, f, rescaled))
         elif kind == "mixed":
             names = [name for _ in range(calls) for name in kinds.mixture(draws.host, batch)]
