@@ -25,7 +25,7 @@ constexpr double PEAKED_PENALTY = 1.6;
 // Equal or slowly varying entries all round the same way, and so do sparse or flat reflectors. A column is
 // flat below this contrast, as a share of its squares; independent entries have 0.25 to 0.36.
 constexpr double FLAT_CONTRAST = 0.12;
-constexpr double STRUCTURE_PENALTY = 3.5;
+constexpr double STRUCTURE_PENALTY = 8;
 // A strip this far below the first one is under FP32's rank threshold, and is taken as zero.
 constexpr double RANK_THRESHOLD = 8 * EPS;
 

@@ -1,12 +1,12 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
 // The result is then measured, and a panel that fails goes to plain.cuh.
 
-// Limits on a panel's estimated error; the worst matrices found have 2.5 times the estimate.
+// Limits on a panel's estimated error; the worst matrices found have 4.5 times the estimate.
 // An error in R stays in the panel's own columns, so it may take a share of the residual's whole limit.
-constexpr float OWN_SHARE = 0.3f;
+constexpr float OWN_SHARE = 0.15f;
 // An error in T reaches all later columns, where those of all panels may add up. The limit comes to 1.5e-4
 // for each. Beyond this much, T is formed afresh from V.
-constexpr float T_ERROR = 5e-5f;
+constexpr float T_ERROR = 2.2e-5f;
 // A round that fails is tried again on a third as many columns, in which errors have less room to grow.
 constexpr int NARROWEST_ROUND = 8;
 // A round of the chain that gains fewer columns than this costs more than plain steps.
@@ -144,25 +144,31 @@ DEVICE void join_t(Shared& s, const Place& at, int begin, int stop) {
 }
 
 // An error in the Gram matrix shows as τ·‖v‖² ≠ 2. This mends τ, and returns an estimate of the error in R
-// and T. Those of a round's reflectors may all add up. Where the reflectors move one vector along, as in a
-// Hessenberg matrix, T is full and multiplies them.
-DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin, int stop) {
+// and T. A reflector's error adds to the others' as far as M has mixed its column with theirs. It does so
+// again where the reflectors move one vector along, as in a Hessenberg matrix, which shows as a full T.
+DEVICE float measure_round(Shared& s, const Place& at, Phases& phases, const Strip& strip, int begin,
+                           int stop) {
   float2 own = make_float2(0.f, 0.f);
   FOR_ACTIVE (slot, strip) add_products(own, strip.x[slot], strip.x[slot]);
   const ColumnSums sums(s, at, phases, make_float4(over_four_lanes(own.x), over_four_lanes(own.y), 0.f, 0.f));
-  sums.wait(s, phases);
   const int j = at.column + at.group;
+  const ByColumn m(s.square[1].values[j], at);
+  float m_squares = 0.f;
+  UNROLL
+  for (int i = 0; i < 32; i++)
+    if (!side(i)) m_squares += m[i] * m[i];
+  const float weight = 1.f - fast_reciprocal(over_four_lanes(m_squares)) + fmaxf(s.aligned[0], s.aligned[1]);
+  sums.wait(s, phases);
   const float tau = s.tau[j], half_squares = 0.5f * sums.total(s, at, j, 0);
   const bool is_new = at.row == 0 && j >= begin && j < stop && tau != 0.f;
   constexpr float STEPS = 1 << 24;  // integers, for a sum in one instruction; a NaN counts as the most
-  const int own_error = is_new ? (int)(STEPS * fminf(fabsf(fmaf(tau, half_squares, -1.f)), 1.f)) : 0;
-  const int warp_error = __reduce_add_sync(ALL_LANES, own_error);
+  const float error = fminf(fabsf(fmaf(tau, half_squares, -1.f) * weight), 1.f);
+  const int warp_error = __reduce_add_sync(ALL_LANES, is_new ? __float2int_rn(STEPS * error) : 0);
   if (at.lane == 0) s.errors[at.warp] = warp_error;
   __syncwarp();
   if (is_new) s.tau[j] = fast_reciprocal(half_squares);
   __syncthreads();
-  const float error = __reduce_add_sync(ALL_LANES, at.lane < 8 ? s.errors[at.lane] : 0) / STEPS;
-  return error * (1.f + fmaxf(s.aligned[0], s.aligned[1]));
+  return __reduce_add_sync(ALL_LANES, at.lane < 8 ? s.errors[at.lane] : 0) / STEPS;
 }
 
 // Takes the panel back from where form_gram put it.
@@ -197,7 +203,8 @@ DEVICE void rebuild_t(Shared& s, const Place& at) {
 DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int n) {
   const int rows = n - 64 * diagonal;
   if (rows <= 64) {
-    if (diagonal % CLUSTER == at.rank) reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
+    if (diagonal % CLUSTER == at.rank)
+      reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
     return;
   }
   const float allowed_per_column = OWN_SHARE * 20 * (float)EPS * min(n, 1024) / 64;

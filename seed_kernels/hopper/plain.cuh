@@ -19,7 +19,8 @@ struct Tail {
   DEVICE void write(int slot, const Fragment& x, int h) const {
     UNROLL
     for (int b = 0; b < 8; b++)
-      ((float2*)&quads[16 * slot + 4 * (b >> 1)])[b & 1] = make_float2(x[4 * b + 2 * h], x[4 * b + 2 * h + 1]);
+      ((float2*)&quads[16 * slot + 4 * (b >> 1)])[b & 1] =
+          make_float2(x[4 * b + 2 * h], x[4 * b + 2 * h + 1]);
   }
 
   DEVICE Rows read(int slot) const {
@@ -154,7 +155,8 @@ DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& s
   PlainPanel<LAST>{s, at, phases, strip, strip.tile(at, 0) == diagonal}.run(begin, end);
 }
 
-// T's columns from `begin` on, given vₖᵀ·vⱼ·τⱼ at [k][j]. Rows do not depend on each other; four lanes share one.
+// T's columns from `begin` on, given vₖᵀ·vⱼ·τⱼ at [k][j]. Rows do not depend on each other; four lanes share
+// one.
 DEVICE void extend_t(Shared& s, const Place& at, const Square& products, int begin) {
   const int i = at.thread >> 2;
   const float tau = s.tau[i];

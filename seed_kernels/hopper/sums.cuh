@@ -144,7 +144,8 @@ struct ColumnSums {
       phases.wait(s, SWAPPED + turn);
   }
 
-  // Value `first` + column % 2 of the column's pair. Four neighbouring lanes ask together, and share the work.
+  // Value `first` + column % 2 of the column's pair. Four neighbouring lanes ask together, and share the
+  // work.
   DEVICE float total(const Shared& s, const Place& at, int column, int first) const {
     const auto part = [&](int group) {
       return ((const float*)&s.column_sums[2 + turn][group][column / 2])[first + column % 2];

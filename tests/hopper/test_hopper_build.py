@@ -11,7 +11,7 @@ from seed_kernels.hopper.kernel import custom_kernel
 ELF = b"\x7fELF"
 
 
-@pytest.mark.parametrize("size", [32, 64, 128])
+@pytest.mark.parametrize("size", [4, 32, 64, 128])
 def test_small_kernel_compiles(size):
     assert columns.cubin(size).startswith(ELF)
 

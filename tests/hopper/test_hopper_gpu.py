@@ -1,5 +1,8 @@
 """The Hopper kernel on a card. `harness evaluate seed_kernels/hopper` adds the whole robustness set."""
 
+import importlib
+import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,7 +10,10 @@ import torch
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
+from harness.problems.qr_v2 import gallery
+from harness.problems.qr_v2.draws import Draws
 from harness.problems.qr_v2.residuals import fast_shares
+from seed_kernels.hopper import runtime
 from seed_kernels.hopper.kernel import custom_kernel
 from tests.support.hard_matrices import hard_matrices
 
@@ -33,7 +39,9 @@ def same(first, second):
     return all(torch.equal(x, y) for x, y in zip(first, second, strict=True))
 
 
-@pytest.mark.parametrize("n", [1, 2, 33, 128, 129, 132, 191, 257, 384, 385, 448, 513, 576, 1025, 1088, 2052])
+@pytest.mark.parametrize(
+    "n", [1, 2, 5, 16, 17, 33, 128, 129, 132, 191, 257, 384, 385, 448, 513, 576, 1025, 1088, 2052]
+)
 def test_sizes_off_the_list(n):
     a = normal(3, n)
     before = a.clone()
@@ -45,6 +53,41 @@ def test_sizes_off_the_list(n):
 def test_inputs_aimed_at_the_precision_guards(n):
     shares = {name: worst_share(a, custom_kernel(a)) for name, a in hard_matrices(8, n, "cuda")}
     assert max(shares.values()) < 1, shares
+
+
+@pytest.mark.parametrize("n", [129, 176, 512, 1024, 2048])
+@pytest.mark.parametrize("family", gallery.ALIGNED)
+def test_errors_that_line_up(family, n):
+    a = gallery.matrices(Draws(0, torch.device("cuda")), 4, n, family).contiguous()
+    assert worst_share(a, custom_kernel(a)) < 1
+
+
+@pytest.mark.parametrize("zeroed", [["T_ERROR"], ["T_ERROR", "OWN_SHARE"]], ids=["rebuilt_t", "plain_panels"])
+def test_each_fallback_is_right_when_every_panel_takes_it(zeroed, tmp_path, monkeypatch):
+    name = f"hopper_without_{zeroed[-1]}"
+    panel = shutil.copytree(runtime.FOLDER, tmp_path / name) / "panel.cuh"
+    text, count = re.subn(rf"\b({'|'.join(zeroed)}) = \S+;", r"\1 = 0;", panel.read_text())
+    assert count == len(zeroed)
+    panel.write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    forced = importlib.import_module(f"{name}.kernel").custom_kernel
+    for batch, n in ((40, 176), (200, 512), (20, 1000), (8, 2048), (2, 4096)):
+        a = normal(batch, n)
+        outputs = forced(a)
+        assert worst_share(a, outputs) < 1
+        assert not same(outputs, custom_kernel(a))
+
+
+@pytest.mark.parametrize("n", [3, 32, 100])
+def test_an_overlapped_launch_sees_what_came_before_it(n):
+    start = normal(1000, n)
+    chained = waited = start
+    for _ in range(20):
+        chained = custom_kernel(chained)[0]
+    for _ in range(20):
+        waited = custom_kernel(waited)[0]
+        torch.cuda.synchronize()
+    assert torch.equal(chained, waited)
 
 
 @pytest.mark.parametrize("n", [32, 512])
