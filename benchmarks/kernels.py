@@ -4,6 +4,7 @@ python benchmarks/kernels.py [OTHER.py ...]
 """
 
 import argparse
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import geometric_mean
@@ -43,8 +44,10 @@ def main():
     times = {}
     with closing(LocalBackend(BackendOptions(device=arguments.device))) as backend:
         rig = backend.rig()
-        for name, source in sources.items():
-            verdict = backend.evaluate(Job(source))
+        # They take turns on the card, but are built side by side: a contest's kernel can need minutes.
+        with ThreadPoolExecutor(len(sources) if rig.ranking.device_type == "cuda" else 1) as pool:
+            verdicts = list(pool.map(backend.evaluate, map(Job, sources.values())))
+        for name, verdict in zip(sources, verdicts, strict=True):
             if verdict.status == "ok":
                 times[name] = {case.name: case.us for case in verdict.cases}
             else:
