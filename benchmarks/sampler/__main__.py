@@ -2,10 +2,11 @@
 
 python -m benchmarks.sampler                       # ours, greedy and restarts
 python -m benchmarks.sampler openevolve shinka     # needs: pip install openevolve shinka-evolve
-python -m benchmarks.sampler ours ablations
+python -m benchmarks.sampler ours ablations --against ours
 """
 
 import argparse
+import functools
 import itertools
 import math
 import statistics
@@ -56,44 +57,70 @@ def speedup(runs: Sequence[Run]) -> str:
     return f"{mean:.2f} ±{mean * statistics.stdev(gains) / math.sqrt(len(gains)):.2f}"
 
 
-def row(name: str, method, split: str, seeds: int, attempts: int) -> str:
-    runs = {
-        family: [simulate(method, split, family, seed, attempts) for seed in range(seeds)]
-        for family in FAMILIES[split]
-    }
-    overall = math.exp(statistics.fmean(run.gain for each in runs.values() for run in each))
-    arrivals = [run.reached_at for run in runs["deceptive"]]
+def change(runs: Sequence[Run], baseline: Sequence[Run]) -> str:
+    """In the speedup, seed by seed, and its standard error."""
+    differences = [run.gain - other.gain for run, other in zip(runs, baseline, strict=True)]
+    error = statistics.stdev(differences) / math.sqrt(len(differences))
+    return f"{math.expm1(statistics.fmean(differences)):+.1%} ±{100 * error:.1f}"
+
+
+@functools.cache
+def _runs(method, split: str, family: str, seeds: int, attempts: int) -> list[Run]:
+    return [simulate(method, split, family, seed, attempts) for seed in range(seeds)]
+
+
+def _overall(by_family: Sequence[Sequence[Run]]) -> list[Run]:
+    """One figure per seed, since a seed's runs share the proposer's luck."""
+    by_seed = zip(*by_family, strict=True)
+    return [Run(statistics.fmean(run.gain for run in runs), math.inf) for runs in by_seed]
+
+
+def row(
+    name: str, method, split: str, seeds: int, attempts: int, families: Sequence[str] = (), against=None
+) -> str:
+    families = families or FAMILIES[split]
+
+    def columns(of) -> list[list[Run]]:
+        by_family = [_runs(of, split, family, seeds, attempts) for family in families]
+        return [*by_family, _overall(by_family)]
+
+    if against in (None, method):
+        cells = [name, *map(speedup, columns(method))]
+    else:
+        cells = [name, *map(change, columns(method), columns(against))]
+    arrivals = [run.reached_at for run in _runs(method, split, "deceptive", seeds, attempts)]
     median = statistics.median(arrivals)
-    cells = [
-        name,
-        *map(speedup, runs.values()),
-        f"{overall:.2f}",
-        f"{sum(map(math.isfinite, arrivals))}/{seeds}",
-        f"{median:.0f}" if math.isfinite(median) else f">{attempts}",
-    ]
+    cells.append(f"{sum(map(math.isfinite, arrivals))}/{seeds}")
+    cells.append(f"{median:.0f}" if math.isfinite(median) else f">{attempts}")
     return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("methods", nargs="*", default=["ours", "greedy", "restarts"], help=", ".join(METHODS))
-    parser.add_argument("--split", choices=FAMILIES, default="held-out")
+    parser.add_argument("--split", choices=FAMILIES, default="report")
+    parser.add_argument("--family", action="append", default=[], help="only this family; may be repeated")
+    parser.add_argument("--against", choices=METHODS, metavar="METHOD", help="show changes from this method")
     parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--attempts", type=int, default=200)
     options = parser.parse_args()
     names = [each for name in options.methods for each in (ABLATIONS if name == "ablations" else [name])]
     if unknown := [name for name in names if name not in METHODS]:
         parser.error(f"no method is named {unknown[0]}; choose from {', '.join(METHODS)} and ablations")
+    families = options.family or FAMILIES[options.split]
+    if unknown := [family for family in families if family not in FAMILIES[options.split]]:
+        parser.error(f"no family is named {unknown[0]}; choose from {', '.join(FAMILIES[options.split])}")
     if options.seeds < 2 or options.attempts < 1:
         parser.error("give at least two seeds and one attempt")
 
     print(f"Simulation, {options.split} landscapes: {options.seeds} seeds, {options.attempts} attempts.")
     print("True speedup over the seed; then deceptive runs in the better basin, and their median attempts.\n")
-    columns = ["method", *FAMILIES[options.split], "all", "reached", "attempts"]
+    columns = ["method", *families, "all", "reached", "attempts"]
     print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    settings = options.split, options.seeds, options.attempts, families, METHODS.get(options.against)
     for name in names:
         try:
-            print(row(name, METHODS[name], options.split, options.seeds, options.attempts), flush=True)
+            print(row(name, METHODS[name], *settings), flush=True)
         except ModuleNotFoundError as error:
             parser.exit(2, f"{name} needs {error.name}. Install openevolve and shinka-evolve with pip.\n")
 

@@ -63,8 +63,10 @@ def _patched(module: str, **values) -> Callable[[Proposer, int], Iterator[Kernel
 ABLATIONS = {
     "no-new-ideas": _patched("sampler", _new_idea_worth=lambda *_: 0.0),
     "no-allowance": _patched("beam.Standing", on_trial=False),
-    "no-extension": _patched("trail", LARGE_GAIN=math.inf),
-    "no-projection": _patched("beam", HORIZON=1e-6),
+    "no-projection": _patched("beam", HORIZON=1e-30),
+    "no-appetite": _patched("beam", REDO=0),
+    "no-novelty": _patched("sampler", _novelty=lambda *_: 1.0),
+    "no-forks": _patched("trail", _is_new_design=lambda *_: False),
     "no-retirement": _patched("sampler", _ending=lambda *_: []),
     "no-combine": _patched("moves", awaits_combining=lambda *_: False),
     "no-simplify": _patched("moves", SIMPLIFY_EVERY=math.inf),

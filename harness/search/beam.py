@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 from harness.records import Record
 from harness.search.ledger import Family, Ledger, idea_of
-from harness.search.trail import noise
+from harness.search.trail import FIRST_PACE, Progress, noise
 
 SMALLEST, LARGEST = 3, 5  # ideas in the beam; pins may add to it
-OPTIMISM = 1.0  # a pace that rests on one turn counts double, on four turns half as much again
-HORIZON = 12  # turns over which an idea's pace is projected
+HORIZON = 3.5  # a line's room is taken to be this many gains of its present size, give or take
+HEAD_START = 15  # turns of the leading idea's gains, which another must also make up
+OPTIMISM = 2.0  # the leading kernel's pace counts threefold on one gain, twofold on four
+CURIOSITY = 4.0  # a turn away from the leading kernel counts this much more, for what it may find out
+REDO = 3  # and less by this power of the leading idea's polishing, which another would have to repeat
+LEAST_APPETITE = 0.2
 NEUTRAL = 0.05  # as all gaps, the log of a ratio of times
 WIN_MARGIN = 0.03
 LEAST_EVIDENCE = 3  # measured turns
@@ -24,6 +28,8 @@ class Standing:
     wins: tuple[str, ...]  # cases on which it is the fastest, and clearly ahead of the leading idea
     is_neutral: bool  # close to the leading idea overall, and far behind it on no case
     promise: float  # the gain per turn that it may bring to a composition of all ideas
+    fork: Progress | None = None  # a slower line of the idea, if that is the one that promises most
+    gaps: tuple[float, ...] = ()  # per case, of the line to work on, from the fastest idea on that case
 
     @property
     def name(self) -> str:
@@ -41,6 +47,7 @@ class Beam:
     leading: Standing | None
     members: list[Standing]
     waiting: list[Standing]
+    appetite: float = CURIOSITY  # what a gain away from the leading kernel counts for
 
 
 def rank_ideas(ledger: Ledger) -> Beam:
@@ -56,40 +63,76 @@ def rank_ideas(ledger: Ledger) -> Beam:
     fastest = [
         min(case.us for case in cases) for cases in zip(*(b.cases for b in bests.values()), strict=True)
     ]
-    standings = [_stand(family, bests.get(name), top, fastest) for name, family in families.items()]
+    leading = families[first].progress if first is not None else Progress()
+    standings = [_stand(family, bests.get(name), top, fastest, leading) for name, family in families.items()]
     standings.sort(
         key=lambda s: (s.name != first, not s.family.pinned, not s.family.request, not s.on_trial, -s.promise)
     )
     size = max(LARGEST, 1 + sum(standing.family.pinned for standing in standings))
-    return Beam(standings[0] if top else None, standings[:size], standings[size:])
+    return Beam(standings[0] if top else None, standings[:size], standings[size:], _appetite(leading))
+
+
+def _appetite(leading: Progress) -> float:
+    polished = min((leading.best.score_us or 0.0) / leading.first_us, 1.0) if leading.best else 1.0
+    return max(CURIOSITY * math.pow(polished, REDO), LEAST_APPETITE)
 
 
 def _log_ratio(first: Record, second: Record) -> float:
     return math.log((first.score_us or 1.0) / (second.score_us or 1.0))
 
 
-def _stand(family: Family, best: Record | None, top: Record | None, fastest: list[float]) -> Standing:
+def _stand(
+    family: Family, best: Record | None, top: Record | None, fastest: list[float], leading: Progress
+) -> Standing:
     if best is None or top is None:
         return Standing(family, None, 0.0, (), False, 0.0)
-    gaps = tuple(math.log(case.us / us) for case, us in zip(best.cases, fastest, strict=True))
+    gaps = _gaps(best, fastest)
     wins = tuple(
         case.name
         for case, other, gap in zip(best.cases, top.cases, gaps, strict=True)
         if gap == 0
         and (best is top or math.log(other.us / case.us) > max(WIN_MARGIN, 3 * noise(case, other)))
     )
-    hope = 1 + OPTIMISM / math.sqrt(family.progress.weight)
-    paces = [pace * hope for pace in family.progress.pace]
-    mean = sum(paces) / len(paces)
-    promise = sum(_gain_beyond((pace + mean) / 2, gap) for pace, gap in zip(paces, gaps, strict=True))
+    ahead = HEAD_START * leading.chance * max(sum(leading.pace) / len(leading.pace), 0.0)
+    promise = _leading_promise(leading, gaps) if best is top else _promise(family.progress, gaps, ahead)
+    chosen = None
+    for fork in family.progress.forks:
+        assert fork.best
+        its_gaps = _gaps(fork.best, fastest)
+        its_promise = _promise(fork, its_gaps, ahead) * (_appetite(leading) if best is top else 1.0)
+        if its_promise > promise and fork.best.id != best.id:
+            promise, chosen, gaps = its_promise, fork, its_gaps
     gap = _log_ratio(best, top)
     worst = max(math.log(case.us / other.us) for case, other in zip(best.cases, top.cases, strict=True))
-    return Standing(family, best, gap, wins, gap < NEUTRAL and worst < 3 * NEUTRAL, promise / len(gaps))
+    return Standing(family, best, gap, wins, gap < NEUTRAL and worst < 3 * NEUTRAL, promise, chosen, gaps)
 
 
-def _gain_beyond(pace: float, gap: float) -> float:
-    """Per turn, the expected excess over `gap` of a gain that is exponential with mean `pace * HORIZON`."""
-    return pace * math.exp(-gap / (pace * HORIZON)) if pace > 1e-9 else 0.0
+def _gaps(record: Record, fastest: list[float]) -> tuple[float, ...]:
+    return tuple(max(math.log(case.us / us), 0.0) for case, us in zip(record.cases, fastest, strict=True))
+
+
+def _leading_promise(line: Progress, gaps: tuple[float, ...]) -> float:
+    gains = (pace * _may_close(gap, pace, line.weight) for pace, gap in zip(line.pace, gaps, strict=True))
+    return line.chance * sum(gains) / len(gaps) * (1 + OPTIMISM / math.sqrt(line.weight))
+
+
+def _promise(line: Progress, gaps: tuple[float, ...], ahead: float) -> float:
+    """Its gain per turn on the cases that it may come to win. Large gains count extra: they go on longer."""
+    gains = (
+        pace * math.sqrt(abs(pace) / FIRST_PACE) * _may_close(gap + ahead, pace, line.weight)
+        for pace, gap in zip(line.pace, gaps, strict=True)
+    )
+    return line.chance * sum(gains) / len(gaps)
+
+
+def _may_close(gap: float, pace: float, weight: float) -> float:
+    """The chance that a line's room exceeds `gap`.
+
+    The room is exponential with a mean that is itself uncertain, which makes a Lomax tail: the fewer gains
+    the pace rests on, the less a large gap rules out.
+    """
+    shape = 1.3 * weight
+    return math.pow(1 + gap / (pace * HORIZON * shape), -shape) if pace > 1e-9 else 0.0
 
 
 def is_spent(standing: Standing, beam: Beam) -> bool:

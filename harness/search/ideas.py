@@ -83,7 +83,7 @@ def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
         return "active", f"It stays while it is the fastest idea on {listed(standing.wins)}."
     place = f"It is {behind(standing.gap)} the leading idea"
     if is_spent(standing, beam):
-        return "active", f"{place} and has stopped gaining, so it ends when another needs its place."
+        return "active", f"{place} and unlikely to catch up, so it ends when another needs its place."
     return "active", f"{place}, and stays while it may catch up."
 
 

@@ -12,9 +12,11 @@ from harness.search.ledger import RECENT, REFERENCE, Ledger, idea_of
 from harness.search.trail import FAILED
 
 REPAIRS = 3  # of one failed seed
-DRY_TURNS = 2  # without a gain, before the leading idea is simplified or tried with a neutral one
-SIMPLIFY_EVERY = 20  # turns
+DRY_TURNS = 2  # without a gain, before the leading idea is simplified
+SIMPLIFY_EVERY = 14  # kept edits
 AIMED_CASES = 3
+AIM_SPREAD = 0.06  # a case that is worth 4% more is drawn twice as often
+LEAST_PAYOFF = 0.01  # so that a case that has not paid comes round again once the others dry up
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ def work_on(ledger: Ledger, beam: Beam, standing: Standing) -> Plan:
             reason = f"{name} has no working kernel yet ({_status(failure)}), so its hypothesis is untested."
             return Plan("repair", name, (failure,), reason, standing)
         return Plan("structural", name, _base(ledger, beam), f"{name} has no kernel yet.", standing)
+    if (fork := standing.fork) and fork.best:
+        reason = (
+            f"{name} changed sharply on the way to its best kernel, so its line through {fork.best.id[:8]} "
+            "may be another design, and promises more."
+        )
+        return Plan("near-miss", name, (fork.best,), reason, standing)
     if standing is beam.leading:
         return _work_on_leader(ledger, beam, standing, best)
     place = f"{name} is {behind(standing.gap)} the leading idea"
@@ -76,17 +84,22 @@ def work_on(ledger: Ledger, beam: Beam, standing: Standing) -> Plan:
         )
     elif standing.family.pinned:
         reason = f"{place}, and a person pinned it."
-    elif progress.dry < DRY_TURNS:
-        reason = f"{place}, and it is still gaining."
+    elif progress.weight < 2:
+        reason = f"{place}, and has shown too few gains to tell how much room it has."
     else:
-        reason = f"{place}, but at its recent pace it may catch up."
+        size = math.expm1(max(sum(progress.pace) / len(progress.pace), 0.0))
+        reason = f"{place}, but with gains of about {size:.1%} each it may catch up."
     return Plan("near-miss", name, (best,), reason, standing)
 
 
 def _work_on_leader(ledger: Ledger, beam: Beam, leading: Standing, best: Record) -> Plan:
     progress = leading.family.progress
-    if progress.dry >= DRY_TURNS and progress.turns - progress.simplified >= SIMPLIFY_EVERY:
-        reason = f"{_dry_spell(leading)}. Removing what does not pay will make the next change easier."
+    edits = progress.edits - progress.simplified
+    if progress.dry >= DRY_TURNS and edits >= SIMPLIFY_EVERY:
+        reason = (
+            f"{_dry_spell(leading)}, after {count(progress.edits, 'kept edit')}. "
+            "Removing what does not pay will make the next change easier."
+        )
         return Plan("simplify", leading.name, (best,), reason, leading)
     reason = f"{leading.name} is the fastest idea, at {best.score_us:,.1f} µs."
     return Plan("exploit", leading.name, (best,), reason, leading)
@@ -118,9 +131,18 @@ def aim(plan: Plan, floor_us: Mapping[str, float], dice: random.Random) -> tuple
     if len(cases) < 2:
         return tuple(case.name for case in cases), ""
     ratios = {case.name: case.us / floor for case in cases if (floor := floor_us.get(case.name, 0.0)) > 0}
-    # A weighted draw without replacement, so that no case is passed over for ever.
-    room = {case.name: math.log(min(max(ratios.get(case.name, 4.0), 1.02), 20.0)) for case in cases}
-    urgency = {name: weight**2 / dice.expovariate(1.0) for name, weight in room.items()}
+    weights = [math.log(min(max(ratios.get(case.name, 4.0), 1.02), 20.0)) for case in cases]
+    if standing and standing.gaps:  # and where aiming has paid, and where the idea may win
+        payoffs = (standing.fork or standing.family.progress).payoff
+        weights = [
+            weight * (payoff + LEAST_PAYOFF) * math.exp(-gap)
+            for weight, payoff, gap in zip(weights, payoffs, standing.gaps, strict=True)
+        ]
+    # A weighted draw without replacement.
+    urgency = {
+        case.name: weight / dice.expovariate(1.0) ** AIM_SPREAD
+        for case, weight in zip(cases, weights, strict=True)
+    }
     chosen = sorted(urgency, key=lambda name: -urgency[name])[: min(AIMED_CASES, len(cases) // 2)]
     told = (
         f"{name} ({ratios[name]:,.1f}× its hardware limit)" if name in ratios else name for name in chosen

@@ -21,19 +21,20 @@ from harness.search.beam import (
     is_spent,
     rank_ideas,
 )
-from harness.search.ledger import COMPOSITION, RECENT, Ledger, open_ledger
+from harness.search.ledger import COMPOSITION, RECENT, Ledger, idea_of, open_ledger
 from harness.search.moves import Plan
 
-# What a turn is taken to be worth, as a gain in the log of the score, where no pace says so.
-NEW_IDEA_WORTH = 0.018
-TRIAL_WORTH = 0.035
-NEUTRAL_WORTH = 0.015  # of trying a neutral idea together with the leading one
-LEAST_WORTH = 0.001
-REDO = 3  # a new idea is worth less by this power of the polishing that it would have to repeat
-COMBINE_SHARE = 0.17  # of the gain that is there to take; low, since the other idea may go on rising
-SHARPNESS = 8  # a choice that is worth 9% more is drawn twice as often
+# What a turn is worth where no pace says so, on the scale of a promise: a hopeful gain in the log score.
+NEW_IDEA_WORTH = 0.007  # times the beam's appetite
+TRIAL_WORTH = 0.3  # above nearly any promise, so that an allowance is used at once
+NEUTRAL_WORTH = 0.03  # of trying a neutral idea together with the leading one
+LEADER_WORTH = 0.8  # of the best choice, at least: lessons and steering may revive a leader that has dried up
+COMBINE_SHARE = 0.5  # of the gain that is there to take, since the other idea may go on rising
+SHARPNESS = 16  # a choice that is worth 4% more is drawn twice as often
 PINNED_SHARE = 0.25  # of all assignments
 
+NOVELTY_WINDOW = 30  # requests for a new idea
+TAKEN_AS_NEW = 5  # answers, before any is seen
 MOST_WAITING = 10  # ideas outside the beam that are past their allowance
 STALL = 12  # assignments without a gain
 
@@ -124,22 +125,24 @@ def _draw(
     if pinned and dice.random() < PINNED_SHARE:
         return moves.work_on(ledger, beam, dice.choice(pinned))
 
-    options = [(moves.work_on(ledger, beam, s), _worth(s, beam, busy[s.name])) for s in members]
-    options.append((moves.open_idea(ledger, beam), _new_idea_worth(beam, busy)))
+    options = [(moves.open_idea(ledger, beam), _new_idea_worth(beam, busy) * _novelty(ledger))]
+    options += [(moves.work_on(ledger, beam, s), _worth(s, beam, busy[s.name])) for s in members]
     if leading := beam.leading:
         options += [
             (moves.combine(leading, other), _combining_worth(ledger, leading, other))
             for other in beam.members + beam.waiting
             if other is not leading and moves.awaits_combining(ledger, other)
         ]
-    plans, worths = zip(*options, strict=True)
-    best = max(worths)
-    chosen: list[Plan] = dice.choices(plans, [(worth / best) ** SHARPNESS for worth in worths])
-    return chosen[0]
+    best = max(worth for _, worth in options) or 1.0
+    on_leader = moves.work_on(ledger, beam, leading) if leading else None
+    shares = [max(worth / best, LEADER_WORTH if plan == on_leader else 0.01) for plan, worth in options]
+    return dice.choices(options, [share**SHARPNESS for share in shares])[0][0]
 
 
 def _worth(standing: Standing, beam: Beam, busy: int) -> float:
-    worth = max(standing.promise, LEAST_WORTH if standing is beam.leading else LEAST_WORTH / 3)
+    if standing is beam.leading:
+        return standing.promise / (1 + busy)
+    worth = standing.promise * beam.appetite
     # A trial's turns build on each other, so they run one at a time. Beyond 4× behind it is a long shot.
     if standing.on_trial and not busy:
         worth = max(worth, TRIAL_WORTH * min(1.0, 4 / math.exp(standing.gap)))
@@ -148,14 +151,19 @@ def _worth(standing: Standing, beam: Beam, busy: int) -> float:
 
 def _new_idea_worth(beam: Beam, busy: Counter[str]) -> float:
     trials = busy[""] + sum(s.on_trial and s is not beam.leading for s in beam.members)
-    if beam.leading is None or beam.leading.best is None:
-        return NEW_IDEA_WORTH / (1 + trials)
-    if trials >= LARGEST - 1:
+    if beam.leading and trials >= LARGEST - 1:
         return 0.0
-    if len(beam.members) < SMALLEST:
-        trials = busy[""]
-    polished = (beam.leading.best.score_us or 0.0) / beam.leading.family.progress.first_us
-    return max(NEW_IDEA_WORTH * math.pow(min(polished, 1.0), REDO), 1.5 * LEAST_WORTH) / (1 + trials)
+    return NEW_IDEA_WORTH * beam.appetite / (1 + busy[""])
+
+
+def _novelty(ledger: Ledger) -> float:
+    """The chance that asking for a new idea brings one. A model that repeats itself is running out."""
+    answers = [
+        any(ledger.families[idea_of(attempt)].progress.first_step == assignment.id for attempt in attempts)
+        for assignment in ledger.assignments[-RECENT:]
+        if not assignment.idea and (attempts := ledger.outcomes[assignment.id].attempts)
+    ][-NOVELTY_WINDOW:]
+    return (TAKEN_AS_NEW + sum(answers)) / (TAKEN_AS_NEW + len(answers))
 
 
 def _combining_worth(ledger: Ledger, leading: Standing, other: Standing) -> float:
@@ -176,10 +184,10 @@ def _combining_worth(ledger: Ledger, leading: Standing, other: Standing) -> floa
 def _ending(ledger: Ledger, beam: Beam, busy: Counter[str]) -> list[Standing]:
     """The slowest spent ideas that the beam can spare, and those for which even the queue has no room."""
     standings = beam.members + beam.waiting
-    idle = [standing for standing in standings if not busy[standing.name]]
-    spent = [s for s in idle if is_spent(s, beam) and not moves.awaits_combining(ledger, s)]
+    idle = [s for s in standings if not (busy[s.name] or moves.awaits_combining(ledger, s))]
+    spent = [standing for standing in idle if is_spent(standing, beam)]
     ending = sorted(spent, key=lambda standing: -standing.gap)[: max(len(standings) - SMALLEST, 0)]
-    queue = [s for s in beam.waiting if s.best and not (s.on_trial or s.wins or busy[s.name] or s in ending)]
+    queue = [s for s in beam.waiting if s.best and s in idle and not (s.on_trial or s.wins or s in ending)]
     return ending + queue[MOST_WAITING:]
 
 
@@ -188,6 +196,8 @@ def _epitaph(standing: Standing, beam: Beam) -> str:
     progress = standing.family.progress
     if progress.measured < LEAST_EVIDENCE:
         why = "Too few of its kernels worked to judge its hypothesis: it only makes room for others."
+    elif not is_spent(standing, beam):
+        why = "It might still catch up, but too many ideas wait that promise more."
     elif progress.dry > 1:
         why = f"It gained nothing in the last {progress.dry}."
     else:

@@ -98,6 +98,59 @@ def test_a_slow_idea_that_keeps_rising_is_worked_until_it_leads(story):
     assert next(iter(story.ideas)) == "fused"
 
 
+def share(story, **fields):
+    draws = story.draws()
+    return sum(all(getattr(a, key) == value for key, value in fields.items()) for a in draws) / len(draws)
+
+
+def test_a_leader_that_gains_steadily_is_left_only_once_it_dries_up(story):
+    story.turns("fused", 200, 190, 180)
+    story.turns("blocked", *(100 * 0.97**step for step in range(1, 13)))
+    assert share(story, move="exploit") == 1
+    story.turns("blocked", *[100] * 30)
+    assert share(story, move="exploit") < 0.2
+
+
+def test_one_large_gain_outweighs_many_small_ones(story):
+    story.turns("blocked", *[100] * 20)
+    story.turns("creeping", *(160 * 0.99**step for step in range(7)))
+    story.turns("striding", 175, 180, 180, 150, 180, 180, 180)
+    assert share(story, idea="striding") > 0.9
+
+
+def test_an_idea_gets_a_further_look_when_the_model_runs_out_of_new_ones():
+    def asks_for_another(names):
+        story = Story()
+        story.attempt("blocked", 100)
+        story.turns("blocked", *[100] * 30)
+        story.turns("fused", 150, 147, 150, 150)
+        for name in names:
+            story.carry_out(story.assign("", move="structural"), "wrong", idea=name)
+            if name != "fused":
+                story.decide(name, "retire")
+        return share(story, move="structural"), share(story, idea="fused")
+
+    assert asks_for_another(f"new-{number}" for number in range(25))[0] > 0.8
+    assert asks_for_another(["fused"] * 25)[1] > 0.8
+
+
+@pytest.mark.parametrize("another_design", [105, (100, 100, 170, 170)])
+def test_a_design_that_takes_over_an_ideas_name_does_not_bury_its_line(story, another_design):
+    story.turns("blocked", *[100] * 30)
+    rising = story.turns("fused", 200, 186, 173, 161, 150)
+    usurper = story.turns("fused", another_design)
+    story.turns("fused", *[200] * 8)
+    assert story.ideas["fused"].best == usurper
+    for us in (135, 120, 108, 97):
+        assignment = story.take()
+        assert (assignment.move, assignment.parents) == ("near-miss", (rising,))
+        assert rising[:8] in assignment.reason
+        rising = story.carry_out(assignment, us)
+        if story.ideas["fused"].best == rising:
+            break
+    assert story.ideas["fused"].best == rising
+
+
 def test_flat_ideas_retire_with_a_reason_and_the_beam_keeps_its_size(story):
     for number in range(150):
         assignment = story.take()
@@ -153,6 +206,13 @@ def test_work_is_aimed_away_from_cases_at_their_limit(story):
     draws = story.draws({"small": 5, "medium": 99, "large": 99, "huge": 10})
     assert Counter(frozenset(a.cases) for a in draws)[frozenset({"small", "huge"})] >= 38
     assert "small (20.0× its hardware limit)" in draws[0].reason
+
+
+def test_work_is_aimed_where_aiming_has_paid(story):
+    for step in range(1, 5):
+        us = 100 * 0.9**step
+        story.carry_out(story.assign("blocked", cases=CASES), (100, us, us, 100))
+    assert {frozenset(a.cases) for a in story.draws()} == {frozenset({"medium", "large"})}
 
 
 def test_a_stall_calls_the_advisor_and_fruitless_advice_doubles_the_wait(story):
