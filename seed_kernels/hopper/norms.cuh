@@ -135,7 +135,11 @@ DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, int index, 
     store_relaxed(first_norms,
                   1ull << 63 | (u64)own_sum << 32 | (u32)(is_peaked || is_flat) << 31 | own_squares);
   const u64 first = is_first ? 0 : s.first_strip_norms;
-  const double longest = MEDIUM_LENGTH * widened(max(own_sum, (int)(first >> 32))) * (n * fast_rsqrt(n));
+  const int matrix_norm = max(own_sum, (int)(first >> 32));
+  // ‖A‖₁ over the longest column's length. An upper word is near enough to a logarithm.
+  if (at.thread == 0)
+    s.headroom = exp2f(min(matrix_norm - own_squares / 2 - (1023 << 19), 8 << 20) * 0x1p-20f);
+  const double longest = MEDIUM_LENGTH * widened(matrix_norm) * (n * fast_rsqrt(n));
   // A panel over m rows rounds 64/m of a column that keeps its length, and these shares add up.
   const float rounded = fmaxf(1.f, __logf(__fdividef(n + 32, n + 32 - 64 * index)));
   const double penalty = is_flat || (int)first < 0 ? STRUCTURE_PENALTY : is_peaked ? PEAKED_PENALTY : 1.0;

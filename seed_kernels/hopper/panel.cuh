@@ -1,9 +1,10 @@
 // Turns the strip's rows from the diagonal down into reflectors: a Gram matrix, the chain, a product.
 // The result is then measured, and a panel that fails goes to plain.cuh.
 
-// Limits on a panel's estimated error; the worst matrices found have 4.5 times the estimate.
-// An error in R stays in the panel's own columns, so it may take a share of the residual's whole limit.
-constexpr float OWN_SHARE = 0.15f;
+// Limits on a panel's estimated error. The true one has been up to 7 times the estimate, relative to a
+// column's length. An error in R stays in the panel's own columns, so it may take a share of the residual's
+// whole limit: OWN_SHARE times ‖A‖₁ over their length, but no more than MOST_OWN_SHARE.
+constexpr float OWN_SHARE = 0.06f, MOST_OWN_SHARE = 0.2f;
 // An error in T reaches all later columns, where those of all panels may add up. The limit comes to 1.5e-4
 // for each. Beyond this much, T is formed afresh from V.
 constexpr float T_ERROR = 2.2e-5f;
@@ -207,7 +208,8 @@ DEVICE void factor_panel(Shared& s, const Place& at, Phases& phases, Strip& stri
       reflect_columns<true>(s, at.afresh(), phases, strip, diagonal, 0, rows);
     return;
   }
-  const float allowed_per_column = OWN_SHARE * 20 * (float)EPS * min(n, 1024) / 64;
+  const float share = fminf(OWN_SHARE * s.headroom, MOST_OWN_SHARE);
+  const float allowed_per_column = share * 20 * (float)EPS * min(n, 1024) / 64;
   int begin = 0, width = 64;
   float spent = 0.f;
   ROLLED

@@ -82,7 +82,7 @@ struct Shared {
   u64 signals[SIGNALS], first_strip_norms;
   u32 dead[2];
   int stop, requested, errors[8];
-  float aligned[2];
+  float aligned[2], headroom;
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch must provide this much");
 

@@ -66,7 +66,7 @@ def test_errors_that_line_up(family, n):
 def test_each_fallback_is_right_when_every_panel_takes_it(zeroed, tmp_path, monkeypatch):
     name = f"hopper_without_{zeroed[-1]}"
     panel = shutil.copytree(runtime.FOLDER, tmp_path / name) / "panel.cuh"
-    text, count = re.subn(rf"\b({'|'.join(zeroed)}) = \S+;", r"\1 = 0;", panel.read_text())
+    text, count = re.subn(rf"\b({'|'.join(zeroed)}) = [^,;]+", r"\1 = 0", panel.read_text())
     assert count == len(zeroed)
     panel.write_text(text)
     monkeypatch.syspath_prepend(tmp_path)
