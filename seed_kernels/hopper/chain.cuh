@@ -16,7 +16,7 @@
 
 // How far a squared entry of M may exceed its pivot. This only predicts what panel.cuh will accept: less
 // means more rounds, and more means that whole rounds are thrown away.
-constexpr float GROWTH = 5;  // tune: 5, 8, 12
+constexpr float GROWTH = 12;  // tune: 5, 8, 12
 
 struct Span {
   int begin, end;  // the columns to factor; `end` falls if the chain stops

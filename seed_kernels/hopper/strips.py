@@ -11,7 +11,7 @@ import torch
 from .runtime import Factor, Kernel, allocate, build
 
 # Matrices in flight per resident cluster, in quarters: fewer keep V in L2, more spare the waiting.
-GROUP_QUARTERS = 4  # tune: 4, 6, 8, 16
+GROUP_QUARTERS = 16  # tune: 4, 6, 8, 16
 
 ROWS_PER_BLOCK = 512
 LARGEST = 8 * ROWS_PER_BLOCK  # eight blocks is the largest portable cluster
