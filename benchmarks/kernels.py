@@ -4,8 +4,10 @@ python benchmarks/kernels.py [OTHER.py ...]
 """
 
 import argparse
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -32,6 +34,12 @@ def print_table(times, floor):
         print(f"| {case} | {' | '.join(cells)} |")
 
 
+def measure(backend, name, source):
+    verdict = backend.evaluate(Job(source))
+    print(f"{name}: {verdict.status}", *(f"{case.us:.1f}" for case in verdict.cases), file=sys.stderr)
+    return verdict
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("others", nargs="*", type=Path, help="kernel files or folders")
@@ -46,7 +54,7 @@ def main():
         rig = backend.rig()
         # They take turns on the card, but are built side by side: a contest's kernel can need minutes.
         with ThreadPoolExecutor(len(sources) if rig.ranking.device_type == "cuda" else 1) as pool:
-            verdicts = list(pool.map(backend.evaluate, map(Job, sources.values())))
+            verdicts = list(pool.map(partial(measure, backend), sources, sources.values()))
         for name, verdict in zip(sources, verdicts, strict=True):
             if verdict.status == "ok":
                 times[name] = {case.name: case.us for case in verdict.cases}
