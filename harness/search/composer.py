@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.errors import UsageError
-from harness.events import Assignment
+from harness.events import Assignment, Comparison
 from harness.proposing import Desk, Evidence
 from harness.records import Record
 from harness.search.dispatch import OTHER_SHAPES, Part, is_routable, join, split
 from harness.search.ledger import COMPOSITION
 from harness.sources import Source
-from harness.standings import shape_times, shape_winners
+from harness.standings import LEAST_GAIN, shape_times, shape_winners
 
 MOST_OFFERS = 3  # of one composition, if each is interrupted before it is stored
 _DISQUALIFIED = ("wrong", "rejected")  # a part can turn out so after its composition has passed
@@ -90,7 +90,9 @@ def _compose(evidence: Evidence) -> _Composition | None:
     for shape in sorted(gains, key=gains.__getitem__):
         offered = routes[winners[shape].id]
         choice = offered.get(shape, offered[OTHER_SHAPES])
-        if choice.parent.status not in _DISQUALIFIED and choice.part.source.id != held[shape].part.source.id:
+        if choice.parent.status in _DISQUALIFIED or choice.part.source.id == held[shape].part.source.id:
+            continue
+        if not _pairs_dispute(choice.parent.id, held[shape].parent.id, times[shape].cases, evidence):
             taken[shape] = choice
     while taken:
         try:
@@ -100,6 +102,22 @@ def _compose(evidence: Evidence) -> _Composition | None:
         else:
             return composition if history.record(ranking, composition.source.id) is None else None
     return None
+
+
+def _pairs_dispute(faster: str, slower: str, cases: tuple[str, ...], evidence: Evidence) -> bool:
+    """A time that launches bound can differ by a third between workers, so a pairing has the last word."""
+    gains = []
+    for met in evidence.history.events(Comparison):
+        if met.ranking == evidence.ranking and {met.challenger, met.incumbent} == {faster, slower}:
+            sides = (met.pairing.challenger_us, met.pairing.incumbent_us)
+            ours, theirs = sides if met.challenger == faster else sides[::-1]
+            gains += [
+                math.log(other) - math.log(own)
+                for own_row, other_row in zip(ours, theirs, strict=False)
+                for case, own, other in zip(met.pairing.cases, own_row, other_row, strict=False)
+                if case in cases and own > 0 and other > 0
+            ]
+    return bool(gains) and sum(gains) <= len(gains) * math.log1p(LEAST_GAIN)
 
 
 def _routes(record: Record, evidence: Evidence) -> dict[str, _Choice]:

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.bundle import bundle
-from harness.records import CaseTime, Record, Verdict
+from harness.events import Comparison
+from harness.records import CaseTime, Pairing, Record, Verdict
 from harness.search.composer import Composer
 from harness.search.dispatch import OTHER_SHAPES, Part, join, split
 from harness.sources import MAX_FILES, Source
 from harness.standings import shape_winners, wins_a_shape
-from tests.tuning.world import World, kernel
+from tests.tuning.world import RANKING, SHAPES, World, kernel
 
 GOOD_SMALL, GOOD_LARGE = kernel(small="50", large="200"), kernel(small="100", large="100")
 
@@ -42,6 +43,20 @@ def test_noise_and_unverified_candidates_are_not_composed():
     world.add(kernel(small="99", large="200"))
     world.add(GOOD_SMALL, verified=False)
     assert world.exhaust(Composer) == []
+
+
+@pytest.mark.parametrize("leader_challenged", [True, False])
+@pytest.mark.parametrize(("paired_us", "compositions"), [(50, 1), (99, 0), (120, 0)])
+def test_a_shape_is_not_handed_over_against_a_pairing(world, leader_challenged, paired_us, compositions):
+    rows = {GOOD_LARGE.id: ((100, 100, 100),) * 4, GOOD_SMALL.id: ((paired_us, 200, 200),) * 4}
+    challenger, incumbent = list(rows)[:: 1 if leader_challenged else -1]
+    pairing = Pairing(tuple(SHAPES), rows[challenger], rows[incumbent])
+    met = {"gain": leader_challenged, "ratio": 0.7 if leader_challenged else 1.4, "p_value": 0.0}
+    world.history.add(
+        [Comparison(challenger=challenger, incumbent=incumbent, ranking=RANKING, pairing=pairing, **met)]
+    )
+    assert world.leader.id == GOOD_LARGE.id
+    assert len(world.exhaust(Composer)) == compositions
 
 
 def test_an_earlier_composition_is_flattened_even_after_an_edit(world):
