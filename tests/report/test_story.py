@@ -13,10 +13,10 @@ from tests.support.synthetic import RANKING, synthetic
 clock = itertools.count(1)
 
 
-def candidate(id, us, origin="model", status="ok", verified=True, message=""):
+def candidate(id, us, origin="model", status="ok", verified=True, message="", run=""):
     verdict = Verdict(status, message, cases=(CaseTime("only", us, 0.0),), verified=verified)
     return [
-        Attempt(source=id, ranking=RANKING, origin=origin, time=next(clock)),
+        Attempt(run=run, source=id, ranking=RANKING, origin=origin, time=next(clock)),
         Measurement(source=id, ranking=RANKING, verdict=verdict, time=next(clock)),
     ]
 
@@ -50,6 +50,12 @@ def test_a_later_search_takes_no_credit_for_an_earlier_one():
         search("1", 3.0), candidate("a", 90, "seed"), candidate("b", 30), search("2", 0.5), candidate("c", 40)
     )
     assert (story.start.id, story.gain, story.spent.usd) == ("b", 1, 0.5)
+
+
+@pytest.mark.parametrize(("run", "outside"), [("1", False), ("", True)])
+def test_a_search_takes_no_credit_for_a_kernel_that_was_submitted(run, outside):
+    story = story_of(candidate("a", 90, "seed"), search("1", 3.0), candidate("b", 30, run=run))
+    assert (story.gain, story.leads_from_outside) == (pytest.approx(3), outside)
 
 
 def test_tuning_is_credited_against_its_seed_even_when_it_does_not_lead():

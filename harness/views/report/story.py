@@ -27,6 +27,7 @@ class Story:
     steps: Sequence[Step]
     is_promoted: bool
     over_seeds: Sequence[tuple[Record, float]]  # each idea's best verified kernel, and its gain over its seed
+    leads_from_outside: bool = False  # the leader came since the latest search began, but not from it
 
     @property
     def gain(self) -> float | None:
@@ -54,7 +55,14 @@ def tell(history: History, ranking: str, records: Sequence[Record]) -> Story:
     start, role = _start(history, ranking, records, marks[0].time if marks else 0.0)
     promoted = [event.source for event in history.events(Promotion) if event.ranking.name == ranking]
     is_promoted = leader is not None and promoted[-1:] == [leader.id]
-    return Story(leader, start, role, marks, spending(history, run), steps, is_promoted, _over_seeds(records))
+    outside = bool(
+        marks
+        and leader
+        and leader.time > marks[0].time
+        and all(attempt.run != run for attempt in history.attempts(leader.id))
+    )
+    spent = spending(history, run)
+    return Story(leader, start, role, marks, spent, steps, is_promoted, _over_seeds(records), outside)
 
 
 def _start(
