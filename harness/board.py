@@ -13,7 +13,7 @@ from harness.scoring import score_us
 E = TypeVar("E", bound=Event)
 
 # One wrong output or one broken rule outweighs any number of passes.
-_FINAL = ("wrong", "rejected")
+FINAL = ("wrong", "rejected")
 _INCOMPLETE = ("partial", "inconclusive")
 _PLACE = {"ok": 0, "partial": 1, "pending": 2, "inconclusive": 3}
 event_order = attrgetter("time", "id")
@@ -119,7 +119,7 @@ def _latest(measurements: Sequence[Measurement]) -> Measurement | None:
 def _standing(measurements: Sequence[Measurement]) -> Measurement | None:
     """The one that speaks for a source: never the luckiest, and never a fault of the machine."""
     for measurement in measurements:
-        if measurement.verdict.status in _FINAL:
+        if measurement.verdict.status in FINAL:
             return measurement
     return (
         latest_complete(measurements)

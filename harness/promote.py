@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.board import FINAL
 from harness.bundle import bundle
 from harness.errors import HarnessError, UsageError
 from harness.events import Promotion
@@ -100,7 +101,7 @@ def _previous(lab: Lab, path: Path) -> Promotion | None:
 
 def _verify(lab: Lab, source: Source) -> Record:
     known = lab.record(source.id)
-    if not known or known.status not in ("wrong", "rejected"):
+    if not known or known.status not in FINAL:
         lab.ensure_baseline()
         lab.say(f"Measuring {source.id[:8]} again.")
         verdict = lab.measure(source, verify=bool(known and known.verified))

@@ -55,6 +55,12 @@ def is_settled(pairing: Pairing) -> bool:
     return not any(statistics.fmean(case) < -_PROMISING_GAIN and _chance(case) < level for case in cases)
 
 
+def case_log_ratios(pairing: Pairing, cases: Sequence[str]) -> list[float]:
+    """The challenger's times over the incumbent's, in every row of those cases."""
+    columns = _log_ratios(pairing)[-len(pairing.cases) :]
+    return [x for case, column in zip(pairing.cases, columns, strict=False) if case in cases for x in column]
+
+
 def _log_ratios(pairing: Pairing) -> list[Sequence[float]]:
     """The whole score's column, then each case's. Empty for a pairing that cannot be judged."""
     ours, theirs, width = pairing.challenger_us, pairing.incumbent_us, len(pairing.cases)

@@ -42,13 +42,17 @@ def shape_times(cases: Iterable[CaseTime]) -> dict[str, ShapeTime]:
 
 
 def shape_winners(records: Iterable[Record]) -> dict[str, Record]:
-    """The fastest verified record on each shape, by however little. The order of `records` is immaterial."""
+    """The fastest verified record on each shape."""
+    return fastest_by_shape(record for record in records if record.verified)
+
+
+def fastest_by_shape(records: Iterable[Record]) -> dict[str, Record]:
+    """By however little. The order of `records` is immaterial."""
     best: dict[str, tuple[float, float, str, Record]] = {}
     for record in records:
-        if record.verified:
-            for shape, time in shape_times(record.cases).items():
-                if shape not in best or (time.us, record.time, record.id) < best[shape][:3]:
-                    best[shape] = (time.us, record.time, record.id, record)
+        for shape, time in shape_times(record.cases).items():
+            if shape not in best or (time.us, record.time, record.id) < best[shape][:3]:
+                best[shape] = (time.us, record.time, record.id, record)
     return {shape: entry[-1] for shape, entry in best.items()}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from harness.archive import Archive
-from harness.board import latest_complete, make_record
+from harness.board import FINAL, latest_complete, make_record
 from harness.cases import match_timed, names_holding
 from harness.errors import HarnessError, UsageError
 from harness.evaluate.protocol import Backend, Job
@@ -250,7 +250,7 @@ class Lab:
         """Sources that were verified here, but now show an imported result. The fastest here comes first."""
         history, scores = self.history(), {}
         for record in self.records():
-            if history.is_imported(record) and record.status not in ("wrong", "rejected"):
+            if history.is_imported(record) and record.status not in FINAL:
                 own = self._own_measurements(record.id)
                 latest = latest_complete(own)
                 if any(each.verdict.verified for each in own) and latest and (us := score_us(latest.verdict)):

@@ -10,7 +10,7 @@ from harness.events import Measurement
 from harness.lab.lab import Lab, Proposal
 from harness.records import Record
 from harness.sources import ENTRY_FILE, Source, is_ignored
-from harness.standings import shape_times, shape_winners, wins_a_shape
+from harness.standings import fastest_by_shape, shape_winners, wins_a_shape
 
 LEADERS_TO_REMEASURE = 3
 IDEAS_TO_REMEASURE = 10
@@ -194,14 +194,8 @@ def _worth_measuring(lab: Lab, top: int) -> list[str]:
 def _unconfirmed_shape_winners(lab: Lab) -> list[str]:
     """As a run leaves them if it ends between their evaluation and their verification."""
     records = [record for record in lab.records() if record.status == "ok"]
-    fastest: dict[str, tuple[float, Record]] = {}
-    for record in records:
-        for shape, timed in shape_times(record.cases).items():
-            if shape not in fastest or timed.us < fastest[shape][0]:
-                fastest[shape] = timed.us, record
-    return [
-        record.id for _, record in fastest.values() if not record.verified and wins_a_shape(record, records)
-    ]
+    fastest = fastest_by_shape(records).values()
+    return [record.id for record in fastest if not record.verified and wins_a_shape(record, records)]
 
 
 def _tries(lab: Lab, source: str) -> int:

@@ -5,17 +5,18 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from harness.board import FINAL
 from harness.errors import UsageError
 from harness.events import Assignment, Comparison
 from harness.proposing import Desk, Evidence
 from harness.records import Record
 from harness.search.dispatch import OTHER_SHAPES, Part, is_routable, join, split
 from harness.search.ledger import COMPOSITION
+from harness.significance import case_log_ratios
 from harness.sources import Source
 from harness.standings import LEAST_GAIN, shape_times, shape_winners
 
 MOST_OFFERS = 3  # of one composition, if each is interrupted before it is stored
-_DISQUALIFIED = ("wrong", "rejected")  # a part can turn out so after its composition has passed
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def _compose(evidence: Evidence) -> _Composition | None:
     routes = {record.id: _routes(record, evidence) for record in [leader, *map(winners.__getitem__, gains)]}
     held = {shape: routes[leader.id].get(shape, routes[leader.id][OTHER_SHAPES]) for shape in shapes}
     for shape, choice in held.items():
-        if choice.parent.status in _DISQUALIFIED:
+        if choice.parent.status in FINAL:  # a part can turn out so after its composition has passed
             if (substitute := _substitute(shape, evidence)) is None:
                 return None
             held[shape] = substitute
@@ -90,7 +91,7 @@ def _compose(evidence: Evidence) -> _Composition | None:
     for shape in sorted(gains, key=gains.__getitem__):
         offered = routes[winners[shape].id]
         choice = offered.get(shape, offered[OTHER_SHAPES])
-        if choice.parent.status in _DISQUALIFIED or choice.part.source.id == held[shape].part.source.id:
+        if choice.parent.status in FINAL or choice.part.source.id == held[shape].part.source.id:
             continue
         if not _pairs_dispute(choice.parent.id, held[shape].parent.id, times[shape].cases, evidence):
             taken[shape] = choice
@@ -106,17 +107,12 @@ def _compose(evidence: Evidence) -> _Composition | None:
 
 def _pairs_dispute(faster: str, slower: str, cases: tuple[str, ...], evidence: Evidence) -> bool:
     """A time that launches bound can differ by a third between workers, so a pairing has the last word."""
-    gains = []
-    for met in evidence.history.events(Comparison):
-        if met.ranking == evidence.ranking and {met.challenger, met.incumbent} == {faster, slower}:
-            sides = (met.pairing.challenger_us, met.pairing.incumbent_us)
-            ours, theirs = sides if met.challenger == faster else sides[::-1]
-            gains += [
-                math.log(other) - math.log(own)
-                for own_row, other_row in zip(ours, theirs, strict=False)
-                for case, own, other in zip(met.pairing.cases, own_row, other_row, strict=False)
-                if case in cases and own > 0 and other > 0
-            ]
+    gains = [
+        -ratio if met.challenger == faster else ratio
+        for met in evidence.history.events(Comparison)
+        if met.ranking == evidence.ranking and {met.challenger, met.incumbent} == {faster, slower}
+        for ratio in case_log_ratios(met.pairing, cases)
+    ]
     return bool(gains) and sum(gains) <= len(gains) * math.log1p(LEAST_GAIN)
 
 
@@ -142,7 +138,7 @@ def _substitute(shape: str, evidence: Evidence) -> _Choice | None:
         return None
     routes = _routes(shape_winners(single).get(shape, single[0]), evidence)
     choice = routes.get(shape, routes[OTHER_SHAPES])
-    return None if choice.parent.status in _DISQUALIFIED else choice
+    return None if choice.parent.status in FINAL else choice
 
 
 def _build(routes: Mapping[str, _Choice]) -> _Composition:

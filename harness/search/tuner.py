@@ -6,6 +6,7 @@ All that it knows is in the archive, so a tuning goes on where a killed search l
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from harness.agent.briefing import case_names
 from harness.cases import match_timed
 from harness.errors import RunOver, UsageError
 from harness.events import Assignment
@@ -144,8 +145,7 @@ class Tuner:
         return set()
 
     def _timed_cases(self, evidence: Evidence) -> tuple[str, ...]:
-        timed = evidence.problem.benchmarks(evidence.ranking.device_type)
-        return match_timed(self._cases, [case.name for case in timed])
+        return match_timed(self._cases, case_names(evidence))
 
     def _assignment(self, source: str, evidence: Evidence, reason: str) -> Assignment:
         record = evidence.history.record(evidence.ranking.name, source)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 
+from harness.agent.briefing import case_names
 from harness.events import Assignment, AssignmentEnd, Attempt
 from harness.proposing import Evidence
 from harness.records import Record
@@ -23,7 +24,7 @@ class Past:
     def __init__(self, evidence: Evidence, cases: Sequence[str] = ()) -> None:
         """Only tunings that were judged on all of `cases` count; by default, on every timed case."""
         self._history, self._ranking = evidence.history, evidence.ranking.name
-        wanted = set(cases) or {c.name for c in evidence.problem.benchmarks(evidence.ranking.device_type)}
+        wanted = set(cases or case_names(evidence))
         assignments = [
             each
             for each in self._history.events(Assignment)

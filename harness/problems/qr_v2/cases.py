@@ -118,15 +118,18 @@ def robustness(device_type: DeviceType) -> list[Case]:
 
 
 def _gallery(batch: int, n: int, rescaled: bool, parts: int) -> Iterator[Case]:
-    for part in range(parts):
-        label = ("rescaled gallery" if rescaled else "gallery") + (f" {part + 1} of {parts}" * (parts > 1))
-        yield _case(batch, n, label, kind="gallery", part=part, parts=parts, rescaled=rescaled)
+    label = "rescaled gallery" if rescaled else "gallery"
+    return _in_parts(batch, n, label, "gallery", parts, rescaled)
 
 
 def _aligned(batch: int, n: int, parts: int) -> Iterator[Case]:
+    return _in_parts(batch, n, "aligned errors", "aligned", parts, rescaled=False)
+
+
+def _in_parts(batch: int, n: int, label: str, kind: str, parts: int, rescaled: bool) -> Iterator[Case]:
     for part in range(parts):
-        label = "aligned errors" + f" {part + 1} of {parts}" * (parts > 1)
-        yield _case(batch, n, label, kind="aligned", part=part, parts=parts, rescaled=False)
+        name = label + f" {part + 1} of {parts}" * (parts > 1)
+        yield _case(batch, n, name, kind=kind, part=part, parts=parts, rescaled=rescaled)
 
 
 def _case(batch: int, n: int, label: str, **params: Any) -> Case:
