@@ -3,6 +3,17 @@
 import torch
 
 
+def cosine_matrix(i, j):
+    return torch.cos((i + 0.5) * (j + 0.5).double() * (torch.pi / len(j))).float()
+
+
+def hadamard_matrix(i, j):
+    parity = i & j
+    for shift in (8, 4, 2, 1):
+        parity = parity ^ parity >> shift
+    return 1 - 2 * (parity & 1)
+
+
 def hard_matrices(count, n, device):
     """Yields names and count × n × n tensors. Each matrix draws its own parameters."""
 
@@ -21,11 +32,8 @@ def hard_matrices(count, n, device):
     j = torch.arange(n, device=device)
     i, eye = j[:, None], torch.eye(n, device=device)
     late = j >= 64
-    cosines = torch.cos((i + 0.5) * (j + 0.5).double() * (torch.pi / n)).float() * (2 / n) ** 0.5
+    cosines = cosine_matrix(i, j) * (2 / n) ** 0.5
     orthogonal = cosines @ (signs(n, 1) * cosines)
-    parity = i & j
-    for shift in (8, 4, 2, 1):
-        parity = parity ^ parity >> shift
     # One long column in the first strip raises ‖A‖, which moves the rest across the precision thresholds.
     lifted = torch.where(j == 0, between(0.8, 4), 1)
 
@@ -34,7 +42,7 @@ def hard_matrices(count, n, device):
         "signed constants": lambda: signs(n, 1) * (1 + uniform(1)) + normal() * between(1e-7, 1e-2),
         "signs": lambda: signs() * between(1, 2),
         "three values": lambda: torch.randint(-1, 2, (count, n, n), device=device) * between(1, 2),
-        "hadamard": lambda: (1 - 2 * (parity & 1)) * between(1, 2),
+        "hadamard": lambda: hadamard_matrix(i, j) * between(1, 2),
         "orthogonal": lambda: orthogonal * between(1, 2),
         "sparse": lambda: normal() * (uniform() < between(2 / n, 0.6)),
         "sparse signs": lambda: signs() * (uniform() < between(2 / n, 0.6)) * between(1, 2),

@@ -6,6 +6,8 @@ Each word reads its own two dials, between 0 and 1, and each matrix of a batch h
 
 import torch
 
+from tests.support.hard_matrices import cosine_matrix, hadamard_matrix
+
 DIALS_PER_WORD = 2
 
 
@@ -29,13 +31,7 @@ class Kitchen:
         return span(self.p, 1, self.n).long()
 
     def cosines(self):
-        return torch.cos((self.i + 0.5) * (self.j + 0.5).double() * (torch.pi / self.n)).float()
-
-    def hadamard(self):
-        parity = self.i & self.j
-        for shift in (8, 4, 2, 1):
-            parity = parity ^ parity >> shift
-        return 1.0 - 2 * (parity & 1)
+        return cosine_matrix(self.i, self.j)
 
     def spectrum(self):
         graded = span(self.p, 1e-8, 1) ** ((self.j / self.n) ** span(self.q, 0.1, 10))
@@ -63,7 +59,7 @@ BASES = {
     "identity": lambda k: k.i == k.j,
     "ones": lambda k: torch.ones((), device=k.device),
     "cosines": Kitchen.cosines,
-    "hadamard": Kitchen.hadamard,
+    "hadamard": lambda k: hadamard_matrix(k.i, k.j),
     "spectrum": Kitchen.spectrum,
     "decay": lambda k: (1 - span(k.p, 1e-4, 0.9)) ** (k.i - k.j).abs(),
     "bell": lambda k: torch.exp(-(((k.i - k.j) / span(k.p, 0.5, k.n)) ** 2)),
