@@ -18,6 +18,7 @@ from harness.records import Ranking, Record
 from harness.scoring import score_us
 from harness.spending import Spending, spending
 from harness.text import inert, one_line
+from harness.views.credit import rests_on_a_submission
 from harness.views.terminal import ByWidth, candidates, duration, microseconds, times
 
 SHORT_ID = 8
@@ -235,7 +236,7 @@ def summary_view(history: History, ranking: Ranking, stopped: str, spent: Spendi
     passed = [record for record in records if record.status == "ok"]
     why = _ENDINGS.get(stopped, f"it reached --{stopped.replace('_', '-')}")
     lines = [
-        *_gains_over_seeds(passed),
+        *_gains_over_seeds(history, passed),
         f"The search ended because {why}. It used {describe_spending(spent)}.",
     ]
     if leader := history.leader(ranking.name):
@@ -243,7 +244,7 @@ def summary_view(history: History, ranking: Ranking, stopped: str, spent: Spendi
     return Group(leaderboard_view(history, ranking, passed[:10] or records[:10]), "", *map(one_line, lines))
 
 
-def _gains_over_seeds(passed: Sequence[Record]) -> Iterable[str]:
+def _gains_over_seeds(history: History, passed: Sequence[Record]) -> Iterable[str]:
     for seed in (record for record in passed if record.origin == "seed"):
         family = [
             record
@@ -251,10 +252,11 @@ def _gains_over_seeds(passed: Sequence[Record]) -> Iterable[str]:
             if record.idea == seed.idea and record.origin not in ("seed", "composer")
         ]
         if family and seed.score_us and (best := family[0]).score_us and best.score_us < seed.score_us:
+            helped = ", with submitted work" if rests_on_a_submission(history, best) else ""
             yield (
                 f"{seed.idea}: from {microseconds(seed.score_us)} µs as a seed "
                 f"to {microseconds(best.score_us)} µs in "
-                f"{best.id[:SHORT_ID]} ({times(seed.score_us / best.score_us)}, {standing(best)})."
+                f"{best.id[:SHORT_ID]} ({times(seed.score_us / best.score_us)}, {standing(best)}){helped}."
             )
         elif family:
             yield f"{seed.idea}: no variant was faster than the seed."

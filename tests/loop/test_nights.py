@@ -8,7 +8,9 @@ from harness.errors import RunOver
 from harness.events import Assignment, Attempt
 from harness.lab import Proposal
 from harness.lab.instrument import TRIES
+from harness.local_state import LocalState
 from harness.records import Pairing, Ranking, Verdict
+from harness.search import outside
 from harness.search.crew import Staff
 from harness.search.desk import carry_out
 from harness.search.loop import Search
@@ -16,7 +18,11 @@ from harness.search.run import Run
 from harness.search.tuning import tune_candidate
 from harness.sources import Source
 from harness.views.live import PlainDisplay
+from harness.views.report import render_report
+from harness.views.tables import summary_view
+from harness.views.terminal import render
 from tests.loop.test_limits import Scripted, propose
+from tests.report.test_page import words
 from tests.support.simulated_lab import add, kernel, simulated_lab
 
 BUSY = Verdict("inconclusive", "Something else is using the device.")
@@ -84,6 +90,26 @@ def test_the_runner_up_contends_when_the_leader_turns_out_wrong(tmp_path):
 
     with simulated_lab(tmp_path) as lab:
         assert search(lab, work).best.id == second.id
+
+
+def test_a_kernel_submitted_during_a_search_counts_against_its_limits_but_not_as_its_gain(tmp_path):
+    own, submitted, edited = kernel(80, 80), kernel(40, 40), kernel(25, 25)
+
+    def work(desk):
+        desk.submit(own, parents=[kernel().id], idea="seed")
+        LocalState(lab.workspace).write("search", {"run": lab.run})
+        with simulated_lab(tmp_path) as beside:
+            outside.submit(beside, submitted, parents=[own.id])
+        desk.submit(edited, parents=[submitted.id])
+        raise RunOver("done")
+
+    with simulated_lab(tmp_path) as lab, LocalState(lab.workspace).sole_search():
+        summary = search(lab, work)
+        page = render_report(lab.history(), lab.ranking.name, lab.archive.source, [])
+        said = render(summary_view(lab.history(), lab.ranking, summary.stopped, summary.spent))
+    assert summary.spent.candidates == 3
+    assert "4.00× faster in all: 2.00× by the search, 2.00× by work outside it" in words(page)
+    assert f"{edited.id[:8]} (4.00×, verified), with submitted work." in said
 
 
 def test_a_run_that_ends_with_no_answers_from_the_machine_is_an_error(tmp_path):

@@ -58,6 +58,35 @@ def test_a_search_takes_no_credit_for_a_kernel_that_was_submitted(run, outside):
     assert (story.gain, story.leads_from_outside) == (pytest.approx(3), outside)
 
 
+@pytest.mark.parametrize(
+    ("kernels", "own", "outside"),
+    [
+        ([("b", 30, "submitted", "1")], 1, 3),
+        ([("b", 30, "submitted", "1"), ("b", 30, "model", "1")], 1, 3),
+        ([("b", 30, "model", "1"), ("b", 30, "submitted", "1")], 3, 1),
+        ([("b", 30, "submitted", "1"), ("c", 25, "tuner", "1")], 1.2, 3),
+        ([("b", 45, "model", "1"), ("c", 30, "tuner", "")], 2, 1.5),
+        ([("b", 30, "seed", "1")], 1, 3),
+    ],
+)
+def test_each_gain_goes_to_whoever_first_made_the_kernel(kernels, own, outside):
+    before = candidate("a", 90, "seed") + search("1", 3.0)
+    story = story_of(before, *(candidate(id, us, origin, run=run) for id, us, origin, run in kernels))
+    assert (story.own_gain, story.outside_gain) == pytest.approx((own, outside))
+
+
+def test_a_submission_keeps_its_credit_when_its_variant_leads_with_a_higher_score():
+    won = {"pairing": Pairing(), "gain": True, "ratio": 0.99, "p_value": 0.0}
+    story = story_of(
+        candidate("a", 90, "seed"),
+        search("1", 3.0),
+        candidate("b", 29, "submitted", run="1"),
+        candidate("c", 30, "tuner", run="1"),
+        [Comparison(challenger="c", incumbent="b", ranking=RANKING, **won)],
+    )
+    assert (story.leader.id, story.own_gain) == ("c", pytest.approx(1))
+
+
 def test_tuning_is_credited_against_its_seed_even_when_it_does_not_lead():
     story = story_of(
         candidate("a", 90, "seed"), candidate("b", 45, "tuner"), candidate("c", 9, verified=False)

@@ -7,6 +7,7 @@ from harness.events import Attempt, Comparison, Measurement, Promotion, RunMark
 from harness.history import History
 from harness.records import Record
 from harness.spending import Spending, spending
+from harness.views.credit import is_from_outside, rests_on_a_submission
 
 NAMED_BREAKTHROUGHS = 6
 
@@ -27,13 +28,19 @@ class Story:
     steps: Sequence[Step]
     is_promoted: bool
     over_seeds: Sequence[tuple[Record, float]]  # each idea's best verified kernel, and its gain over its seed
-    leads_from_outside: bool = False  # the leader came since the latest search began, but not from it
+    leads_from_outside: bool = False  # the lead has moved, to a kernel that the latest search did not make
+    outside_gain: float = 1.0  # the factor of `gain` that such kernels brought
+    helped: frozenset[str] = frozenset()  # those of `over_seeds` that rest on a submission
 
     @property
     def gain(self) -> float | None:
         if self.leader and self.leader.score_us and self.start and self.start.score_us:
             return self.start.score_us / self.leader.score_us
         return None
+
+    @property
+    def own_gain(self) -> float | None:
+        return self.gain and self.gain / self.outside_gain
 
     @property
     def breakthroughs(self) -> list[Step]:
@@ -55,14 +62,33 @@ def tell(history: History, ranking: str, records: Sequence[Record]) -> Story:
     start, role = _start(history, ranking, records, marks[0].time if marks else 0.0)
     promoted = [event.source for event in history.events(Promotion) if event.ranking.name == ranking]
     is_promoted = leader is not None and promoted[-1:] == [leader.id]
-    outside = bool(
-        marks
-        and leader
-        and leader.time > marks[0].time
-        and all(attempt.run != run for attempt in history.attempts(leader.id))
-    )
+    outside, outside_gain = False, 1.0
+    if marks and start and leader and leader.id != start.id:
+        outside = is_from_outside(history, leader, marks[0])
+        outside_gain = _outside_gain(history, records, start, leader, marks[0])
+    over_seeds = _over_seeds(records)
+    helped = frozenset(record.id for record, _ in over_seeds if rests_on_a_submission(history, record))
     spent = spending(history, run)
-    return Story(leader, start, role, marks, spent, steps, is_promoted, _over_seeds(records), outside)
+    return Story(
+        leader, start, role, marks, spent, steps, is_promoted, over_seeds, outside, outside_gain, helped
+    )
+
+
+def _outside_gain(
+    history: History, records: Sequence[Record], start: Record, leader: Record, began: RunMark
+) -> float:
+    """Each fall of the best score, from the start's to the leader's, goes to whoever made that kernel."""
+    assert start.score_us and leader.score_us
+    unconfirmed = _unconfirmed(history, leader.ranking) - {leader.id}
+    best, gain = start.score_us, 1.0
+    for record in records:
+        if record.verified and record.score_us and record.id not in unconfirmed:
+            # One that the leader beat in pairs may still show the lower score.
+            score = min(best, max(record.score_us, leader.score_us))
+            if score < best and is_from_outside(history, record, began):
+                gain *= best / score
+            best = score
+    return gain
 
 
 def _start(
@@ -94,10 +120,7 @@ def _steps(history: History, ranking: str, records: Sequence[Record]) -> list[St
     leader = history.leader(ranking)
     if leader is None or leader.score_us is None:
         return []
-    comparisons = [event for event in history.events(Comparison) if event.ranking.name == ranking]
-    unconfirmed = {each.challenger for each in comparisons} - {
-        each.challenger for each in comparisons if each.gain
-    }
+    unconfirmed = _unconfirmed(history, ranking)
     steps: list[Step] = []
     best = None
     for record in records:
@@ -109,3 +132,9 @@ def _steps(history: History, ranking: str, records: Sequence[Record]) -> list[St
             steps.append(Step(record, 1 - score / best if best else 0.0))
             best = score
     return steps
+
+
+def _unconfirmed(history: History, ranking: str) -> set[str]:
+    """Challengers that never won."""
+    met = [event for event in history.events(Comparison) if event.ranking.name == ranking]
+    return {each.challenger for each in met} - {each.challenger for each in met if each.gain}
