@@ -52,7 +52,8 @@ def leaderboard(
         else [record for record in records if record.status == "ok"][: top or DEFAULT_TOP]
     )
     if as_csv:
-        write_csv(shown, text := io.StringIO())
+        imported = {record.id for record in shown if history.is_imported(record)}
+        write_csv(shown, text := io.StringIO(), imported)
         write_out(text.getvalue())
     elif ranking is None:
         emit(as_json, [], NOTHING_YET)

@@ -1,7 +1,7 @@
 """Results as plain text for other programs: CSV, source and diffs."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TextIO
 
 from harness.diffs import diff_lines
@@ -12,14 +12,16 @@ from harness.text import one_line
 _COLUMNS = ("id", "status", "verified", "score_us", "speedup", "idea", "origin", "device", "note", "message")
 
 
-def write_csv(records: Sequence[Record], file: TextIO) -> None:
+def write_csv(records: Sequence[Record], file: TextIO, imported: Container[str] = ()) -> None:
+    """`imported` holds ids. Its column comes last, since readers may count the columns before it."""
     cases = list(dict.fromkeys(case.name for record in records for case in record.cases))
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(["rank", *_COLUMNS, "parents", *(_cell(f"{name} us") for name in cases)])
+    writer.writerow(["rank", *_COLUMNS, "parents", *(_cell(f"{name} us") for name in cases), "imported"])
     for rank, record in enumerate(records, 1):
         us = {case.name: case.us for case in record.cases}
         fields = [_cell(getattr(record, column)) for column in _COLUMNS]
-        writer.writerow([rank, *fields, " ".join(record.parents), *(us.get(name, "") for name in cases)])
+        times = [us.get(name, "") for name in cases]
+        writer.writerow([rank, *fields, " ".join(record.parents), *times, record.id in imported])
 
 
 def _cell(value: object) -> object:

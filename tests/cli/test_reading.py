@@ -79,6 +79,18 @@ def test_csv_holds_no_formula(made):
     assert float(rows[1]["rows=4 columns=16 us"]) == 100
 
 
+def test_csv_marks_imported_results_after_the_columns_that_it_had(made, tmp_path):
+    with simulated_lab(tmp_path) as lab:
+        add(lab, OTHER)
+        lab.archive.merge(made / "one.archive")
+    header, *rows = csv.reader(io.StringIO(harness(tmp_path, "leaderboard", "--csv").stdout))
+    assert ",".join(header) == (
+        "rank,id,status,verified,score_us,speedup,idea,origin,device,note,message,parents,"
+        "rows=4 columns=16 us,rows=8 columns=64 us,imported"
+    )
+    assert {row[1]: row[-1] for row in rows} == {FAST.id: "True", OTHER.id: "False", SLOW.id: "True"}
+
+
 def test_show_gives_source_and_diff(made):
     shown = harness_json(made / "one", "show", FAST.id[:5], "--source", "--diff")
     assert shown["source"] == FAST.files
