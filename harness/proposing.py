@@ -22,12 +22,13 @@ class Idea:
     state: str  # new, trial, active, waiting or retired
     reason: str  # its next decision, or why it was retired
     pinned: bool = False
-    attempts: int = 0
+    attempts: int = 0  # all but the tuner's
     allowance: int = 0  # attempts left in which it is compared only with itself
     best: str = ""  # a source
     score_us: float | None = None
     cases: tuple[str, ...] = ()  # that it aims at
     wins: tuple[str, ...] = ()  # cases on which it is the fastest
+    tuner_trials: int = 0
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ def _idea(
         score_us=best.score_us if best else None,
         cases=family.cases,
         wins=_wins(standing, baseline) if standing else (),
+        tuner_trials=family.tuner_trials,
     )
 
 
@@ -70,7 +71,7 @@ def _wins(standing: Standing, baseline: Record | None) -> tuple[str, ...]:
 
 def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
     family, progress = standing.family, standing.family.progress
-    if family.request or not progress.attempts:
+    if family.request or not (progress.attempts or family.tuner_trials):
         return "new", "It is next in line." if family.request else "It has not been tried yet."
     if standing is beam.leading:
         dry = f", with no gain in its last {count(progress.dry, 'assignment')}" if progress.dry else ""

@@ -45,6 +45,7 @@ class Family:
     pinned: bool = False
     retirement: IdeaDecision | None = None
     request: IdeaDecision | None = None  # by a person or the advisor, and not yet tried
+    tuner_trials: int = 0
 
     @property
     def is_workable(self) -> bool:
@@ -219,7 +220,7 @@ class Ledger:
         if not decisions and name not in self._trails:
             return None
         trail = self._trails.get(name) or Trail(self.history, self.ranking)
-        family = Family(name, trail.progress())
+        family = Family(name, trail.progress(), tuner_trials=len(trail.tuned))
         for decision in decisions:
             family = _decide(family, decision)
         progress = family.progress

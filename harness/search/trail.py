@@ -45,7 +45,7 @@ class Progress:
 
     best: Record | None = None
     failure: Record | None = None  # the latest
-    attempts: int = 0
+    attempts: int = 0  # all but the tuner's
     first_note: str = ""
     turns: float = 0.0
     measured: int = 0  # turns that gave a score, which alone are evidence on the hypothesis
@@ -68,6 +68,7 @@ class Trail:
     """Keeps the progress after every step, so that news costs only the steps that follow it."""
 
     def __init__(self, history: History, ranking: str) -> None:
+        self.tuned: set[str] = set()  # sources, since the tuner comes back to confirm a trial
         self._history, self._ranking = history, ranking
         self._by_id: dict[str, Step] = {}
         self._steps: list[Step] = []
@@ -82,6 +83,8 @@ class Trail:
             bisect.insort(self._steps, step, key=_order)
         if isinstance(event, Attempt):
             bisect.insort(step.attempts, event, key=_order)
+            if event.origin == "tuner":
+                self.tuned.add(event.source)
         self._forget_from(step)
 
     def reconsider(self, step_id: str) -> None:
@@ -110,7 +113,7 @@ class Trail:
         lines = [
             replace(
                 line,
-                attempts=line.attempts + len(step.attempts),
+                attempts=line.attempts + sum(each.origin != "tuner" for each in step.attempts),
                 first_note=line.first_note or next((each.note for each in step.attempts if each.note), ""),
                 first_step=line.first_step or (step.id if step.attempts else ""),
                 failure=next((r for r in reversed(records) if r.status in FAILED), line.failure),

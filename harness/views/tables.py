@@ -302,12 +302,14 @@ def _ideas_stacked(ideas: Sequence[Idea]) -> RenderableType:
 
 def ideas_table(ideas: Sequence[Idea], brief: bool = False) -> Table:
     prose = () if brief else ("hypothesis", "next")
-    rows = table("idea", "state", "tries", "µs", "best", *prose, right=("tries", "µs"), loose=prose)
+    figures = ("tries", "tuned", "µs")
+    rows = table("idea", "state", *figures, "best", *prose, right=figures, loose=prose or ("idea",))
     for idea in ideas:
         rows.add_row(
             one_line(idea.name, 32),
             idea.state + (", pinned" if idea.pinned else ""),
             str(idea.attempts),
+            str(idea.tuner_trials or ""),
             microseconds(idea.score_us),
             idea.best[:SHORT_ID],
             *(() if brief else (one_line(idea.hypothesis, 200), one_line(idea.reason, 200))),

@@ -67,6 +67,11 @@ def test_the_next_worker_reads_what_the_last_concluded(workspace, desk):
     assert "concluded: Fuse the norms next." in render_brief(desk.assignment(), desk.evidence(), workspace)
 
 
+def test_a_model_reads_the_tuners_trials_apart_from_the_attempts(workspace, desk):
+    desk.ideas.append(Idea("graphs", "Launches dominate.", "trial", "", attempts=2, tuner_trials=30))
+    assert "attempts: 2, tuner trials: 30)" in render_brief(desk.assignment(), desk.evidence(), workspace)
+
+
 def test_contract_and_rules_reach_the_prompt(workspace, desk):
     usual = desk.evidence()
     contest = replace(usual, ranking=replace(desk.ranking, contract="contest"), rules="popcorn")

@@ -5,6 +5,8 @@ import pytest
 from harness.history import History
 from harness.search.ideas import list_ideas
 from harness.search.trail import ALLOWANCE
+from harness.views.tables import ideas_view
+from harness.views.terminal import render
 from tests.method.story import RANKING, Story
 
 
@@ -34,6 +36,15 @@ def test_the_tuner_improves_an_idea_and_costs_it_nothing(story):
     tuned = story.carry_out(story.assign("fused", "tuner"), *[210] * 20, 195)
     fused = story.ideas["fused"]
     assert (fused.best, fused.allowance) == (tuned, ALLOWANCE - 1)
+
+
+def test_the_tuners_trials_are_counted_apart_and_once_each(story):
+    story.turns("fused", "wrong", 200)
+    trial = story.carry_out(story.assign("fused", "tuner"), *["partial"] * 20)
+    story.carry_out(story.assign("fused", "tuner"), 195, source=trial)
+    fused = story.ideas["fused"]
+    assert (fused.attempts, fused.tuner_trials) == (2, 20)
+    assert render(ideas_view([fused])).splitlines()[2].split()[2:4] == ["2", "20"]
 
 
 def test_an_outage_does_not_spend_a_persons_idea(story):
