@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ PACKAGE = "candidate"
 MAX_CACHES = 64
 MAX_CACHE_BYTES = 2 << 30  # of all together
 
-_PREFIX = "kernel-harness-run-"
+_PREFIX = "kernel-harness-run-"  # also in backends/bootstrap.py, which runs before it can import this
 
 
 def remove(folder: Path) -> None:
@@ -37,6 +37,21 @@ def _open_up(folder: Path) -> None:
         for entry in list(os.scandir(folder)):
             if entry.is_dir(follow_symlinks=False):
                 _open_up(Path(entry.path))
+
+
+@contextmanager
+def claimed_folder(first_child: str) -> Iterator[Path]:
+    """A temporary folder that, if this process is killed, the next claim removes."""
+    _sweep()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    claim = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(claim, fcntl.LOCK_EX)
+        (folder / first_child).mkdir()  # an empty one is spared, since its lock may be yet to come
+        yield folder
+    finally:
+        remove(folder)
+        os.close(claim)
 
 
 @dataclass(frozen=True)
@@ -59,11 +74,8 @@ class Bench:
 
 class Folders:
     def __init__(self) -> None:
-        _sweep()
-        self.root = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-        self._claim = os.open(self.root, os.O_RDONLY)
-        fcntl.flock(self._claim, fcntl.LOCK_EX)
-        (self.root / "caches").mkdir()
+        self._claim = ExitStack()
+        self.root = self._claim.enter_context(claimed_folder("caches"))
         self._lock = threading.Lock()
         self._busy: set[Bench] = set()
         self._caches: OrderedDict[str, tuple[Bench, int]] = OrderedDict()  # where it was built, and its size
@@ -108,8 +120,7 @@ class Folders:
                 self._drop(next(iter(self._caches)))
 
     def close(self) -> None:
-        remove(self.root)
-        os.close(self._claim)
+        self._claim.close()
 
     def _drop(self, name: str) -> None:
         if self._caches.pop(name, None):

@@ -23,7 +23,8 @@ def kernel(**constants):
 
 
 @pytest.fixture
-def start():
+def start(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # for what the evaluators that are killed here leave
     with ExitStack() as stack:
 
         def start(**devices):
@@ -84,6 +85,14 @@ def test_a_lost_evaluator_is_inconclusive_and_the_retry_reconnects(start):
     assert (pairing.failure.status, pairing.failed_source) == ("inconclusive", "")
     assert "not the kernel's fault" in backend.run_script(kernel(DO="exit"), "")
     assert backend.evaluate(Job(kernel())).status == "ok"
+
+
+def test_the_next_job_removes_the_folder_of_one_whose_evaluator_was_killed(start, tmp_path):
+    backend, _ = start(a="X")
+    backend.evaluate(Job(kernel(DO="exit")))
+    assert len(list(tmp_path.iterdir())) == 1
+    assert backend.evaluate(Job(kernel())).status == "ok"
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_silence_is_a_loss(start, monkeypatch):

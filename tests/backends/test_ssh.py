@@ -16,7 +16,9 @@ import pytest
 
 from harness.errors import HarnessError
 from harness.evaluate.backends import open_backend
+from harness.evaluate.backends.parcel import PYTHON_ARGUMENTS, pack
 from harness.evaluate.backends.ssh import SshFleet
+from harness.evaluate.folders import Folders
 from harness.evaluate.protocol import BackendOptions, Job
 from harness.problems import load_problem
 from harness.sources import Source
@@ -83,7 +85,22 @@ def test_a_folder_problem_runs_there_and_a_failing_input_comes_back(host):
         assert backend.evaluate(Job(WRONG, replay=str(saved))).status == "wrong"
         assert backend.evaluate(Job(problem.reference(), replay=str(saved))).status == "partial"
     assert "touch" not in (host / "commands").read_text()
-    assert list((host / "tmp").glob("harness*")) == []
+    assert list((host / "tmp").glob("*harness*")) == []
+
+
+def test_the_harness_that_was_sent_is_swept_only_once_its_evaluator_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    pipe = subprocess.PIPE
+    with subprocess.Popen([sys.executable, *PYTHON_ARGUMENTS], stdin=pipe, stdout=pipe) as evaluator:
+        evaluator.stdin.write(pack(OPTIONS)[0])
+        evaluator.stdin.flush()
+        (sent,) = wait_for(lambda: list(tmp_path.glob("*/harness")))
+        Folders().close()
+        assert sent.exists()
+        evaluator.kill()
+    Folders().close()
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_host_that_cannot_evaluate_is_named_with_the_remedy(host):
@@ -132,4 +149,4 @@ def test_a_search_through_a_real_sshd_survives_the_loss_of_its_connection(sshd, 
     server, address = sshd
     backend = f"ssh://{address}{bare_python(tmp_path / 'env')}"
     search_while_killing(tmp_path / "workspace", backend, sessions=server.children)
-    wait_for(lambda: not list((tmp_path / "tmp").glob("harness*")))
+    wait_for(lambda: not list((tmp_path / "tmp").glob("*harness*")))

@@ -4,6 +4,7 @@ Written so that an old Python gets as far as saying that it is too old.
 """
 
 import base64
+import fcntl
 import importlib.util
 import io
 import os
@@ -19,7 +20,9 @@ def main() -> None:
         if importlib.util.find_spec(package) is None:
             sys.exit(sys.executable + " has no " + package + ".")
     parcel = base64.b64decode(sys.stdin.buffer.readline())
-    with tempfile.TemporaryDirectory(prefix="harness-remote-") as folder:
+    # Named and locked as by folders.claimed_folder, so that the next evaluator removes it after a kill.
+    with tempfile.TemporaryDirectory(prefix="kernel-harness-run-") as folder:
+        fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_EX)
         zipfile.ZipFile(io.BytesIO(parcel)).extractall(folder)
         os.chdir(folder)
         sys.path[:] = [folder, *filter(None, sys.path)]

@@ -4,7 +4,6 @@ import base64
 import os
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,6 +14,7 @@ from harness.codec import from_json, to_json
 from harness.errors import HarnessError, UsageError
 from harness.evaluate.backends import open_backend
 from harness.evaluate.backends.wire import Message, Wire
+from harness.evaluate.folders import claimed_folder
 from harness.evaluate.protocol import Backend, BackendOptions, Job, Rig
 from harness.sources import Source
 
@@ -36,7 +36,7 @@ class Service:
 
     def evaluate(self, job: Any, replay: str) -> Message:
         asked = from_json(Job, job)
-        with tempfile.TemporaryDirectory(prefix="harness-job-") as folder:
+        with claimed_folder("failures") as folder:
             failures = Path(folder, "failures")
             if asked.failure_dir:
                 asked = replace(asked, failure_dir=str(failures))
