@@ -1,21 +1,20 @@
-"""The whole loop, with real processes and timings. Only the model is scripted."""
+"""The whole loop, with real processes and checks. Only the model and the times are scripted."""
 
 import itertools
+import json
 import re
 
-from tests.support.cli import CHEAP, harness_json
+from tests.support.cli import CHEAP, finish, harness_json, start
 from tests.support.scripted_model import ScriptedModel, call, each_assignment, together
 
 LEADER_MS = 12
 RISING_MS = (24, 20, 16, 13, 7)  # twice as slow at first, and behind until its fifth version
 
-KERNEL = """import time
-
-DESIGN = "{design}"  # version {serial}
+KERNEL = """DESIGN = "{design}"  # version {serial}
+MS = {ms}
 
 
 def custom_kernel(data):
-    time.sleep({ms} / 1000)
     return data.cumsum(dim=1)
 """
 
@@ -59,7 +58,8 @@ def test_an_idea_that_starts_twice_as_slow_ends_up_first(tmp_path):
             "--no-compose",
         )
         limits = ("--max-candidates", 30, "--target-us", 1000 * (LEADER_MS - 1))
-        summary = harness_json(tmp_path, "search", *CHEAP, "--seed-kernel", seed, *proposers, *limits)
+        arguments = ("search", *CHEAP, "--seed-kernel", seed, *proposers, *limits, "--json")
+        summary = json.loads(finish(start(tmp_path, *arguments, module="tests.support.stated_times")).stdout)
 
     assert (summary["best"]["idea"], summary["best"]["verified"]) == ("rising", True)
     records = {record["id"]: record for record in harness_json(tmp_path, "leaderboard", "--all")}

@@ -12,8 +12,8 @@ CHEAP_PROBLEM = ROOT / "tests" / "support" / "cheap_problem"
 CHEAP = ("--device", "cpu", "--problem", CHEAP_PROBLEM)
 
 
-def start(workspace, *arguments, env=None, **options):
-    command = [sys.executable, "-m", "harness", "-C", workspace, *arguments]
+def start(workspace, *arguments, env=None, module="harness", **options):
+    command = [sys.executable, "-m", module, "-C", workspace, *arguments]
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL, **options}
     return subprocess.Popen(
