@@ -42,6 +42,7 @@ class Attempt(Event):
     model: str = ""
     usd: float | None = None  # what its proposer spent since its last attempt; None if the price is unknown
     tokens: int = 0
+    was_new: bool = False  # in its ranking when it was stored; an import may bring an earlier attempt
 
 
 @dataclass(frozen=True, kw_only=True)

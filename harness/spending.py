@@ -53,7 +53,7 @@ class Tally:
         match event:
             case RunMark(action="start" | "resume"):
                 self._stretches.append([event.time, event.time])
-            case Attempt() if event.origin != "seed" and _is_first_in_its_ranking(event, history):
+            case Attempt() if event.origin != "seed" and _brought_a_new_source(event, history):
                 self.by_origin[event.origin] += 1
             case Measurement():
                 self._device_seconds += event.verdict.device_seconds
@@ -82,7 +82,9 @@ class Tally:
         self._unpriced_tokens += sign * call.tokens if call.usd is None else 0
 
 
-def _is_first_in_its_ranking(attempt: Attempt, history: History) -> bool:
+def _brought_a_new_source(attempt: Attempt, history: History) -> bool:
+    if attempt.run and attempt.was_new:  # no import changes what a search has used
+        return True
     attempts = history.attempts(attempt.source)
     return next(each.id for each in attempts if each.ranking == attempt.ranking) == attempt.id
 

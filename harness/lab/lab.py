@@ -135,6 +135,7 @@ class Lab:
             model=proposal.model,
             usd=proposal.usd,
             tokens=proposal.tokens,
+            was_new=self.is_new(proposal.source.id),
         )
         return self.archive.add_attempt(attempt, proposal.source)
 

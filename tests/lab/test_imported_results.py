@@ -9,6 +9,7 @@ from harness.events import Measurement
 from harness.lab.upkeep import prepare, refresh
 from harness.promote import promote
 from harness.records import Verdict
+from harness.spending import spending
 from tests.support.cli import harness, harness_json
 from tests.support.simulated_lab import PROBLEM, add, kernel, simulated_lab
 
@@ -79,3 +80,16 @@ def test_a_reference_from_a_clock_that_is_ahead_gives_way_to_this_machines(lab):
     assert "over an imported time of the reference" in harness(lab.workspace.root, "leaderboard").stdout
     lab.ensure_baseline()
     assert lab.leader().speedup == pytest.approx(100)
+
+
+def test_an_import_does_not_change_how_many_candidates_a_search_has_used(lab, tmp_path):
+    before, after = kernel(20, 20), kernel(30, 30)
+    with simulated_lab(tmp_path / "there") as there:
+        add(there, before)
+        add(there, after)
+        there.archive.export(tmp_path / "file")
+    lab.run = "run-1"
+    add(lab, before)
+    lab.archive.merge(tmp_path / "file")
+    add(lab, after)
+    assert spending(lab.history(), lab.run).candidates == 1
