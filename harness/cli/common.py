@@ -148,6 +148,16 @@ def check_destination(path: Path, *, folder: bool = False) -> None:
         raise UsageError("bad_path", f"Cannot write {path}: {home} is read-only. Name another place.")
 
 
+def spare_kernel(path: Path, what_it_is: str) -> None:
+    """For a command that writes something else, and may be mistaken for `promote`."""
+    if path.suffix.lower() == ".py" and path.is_file():
+        raise UsageError(
+            "bad_path",
+            f"{what_it_is}, and would overwrite {path}. Name another file, "
+            "or write a kernel with `harness promote --to FILE`.",
+        )
+
+
 def choose_ranking(history: History, site: str, text: str | None) -> Ranking | None:
     """The one that `text` names, or else the one last used here, or else the one last used anywhere."""
     rankings = history.rankings()

@@ -14,6 +14,7 @@ from harness.cli.common import (
     check_destination,
     choose_ranking,
     emit,
+    spare_kernel,
     workspace_of,
     write_out,
 )
@@ -127,6 +128,7 @@ def report(
     from harness.views.report import render_report
 
     check_destination(to)
+    spare_kernel(to, "A report is an HTML page")
     with archive_of(ctx) as archive:
         history = archive.history()
         if (ranking := choose_ranking(history, archive.site, ranking_name)) is None:

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from harness.cli.common import Json, archive_of, emit
-from harness.errors import UsageError
+from harness.cli.common import Json, archive_of, emit, spare_kernel
 from harness.views.terminal import candidates
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]
@@ -14,12 +13,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE")]
 
 def export(ctx: typer.Context, file: File, as_json: Json = False) -> None:
     """Write the whole archive as one file."""
-    if file.suffix.lower() == ".py" and file.is_file():
-        raise UsageError(
-            "bad_path",
-            f"An export is the whole archive, and would overwrite {file}. Name another file, "
-            "or write a kernel with `harness promote --to FILE`.",
-        )
+    spare_kernel(file, "An export is the whole archive")
     with archive_of(ctx) as archive:
         count = archive.export(file)
     emit(

@@ -39,10 +39,11 @@ def test_a_mistake_is_named(tmp_path, arguments, code, words):
     assert error["code"] == code and words in error["message"]
 
 
-def test_an_export_leaves_a_kernel_as_it_is(tmp_path):
+@pytest.mark.parametrize("command", [["export"], ["report", "--to"]])
+def test_an_export_or_a_report_leaves_a_kernel_as_it_is(tmp_path, command):
     (tmp_path / "submission.py").write_text("WIDTH = 32\n")
     assert (
-        "harness promote" in harness_json(tmp_path, "export", "submission.py", status=2)["error"]["message"]
+        "harness promote" in harness_json(tmp_path, *command, "submission.py", status=2)["error"]["message"]
     )
     assert (tmp_path / "submission.py").read_text() == "WIDTH = 32\n"
 
