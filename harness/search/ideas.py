@@ -22,7 +22,7 @@ def list_ideas(history: History, ranking: str) -> list[Idea]:
     others.sort(key=lambda f: (1, -f.retirement.time, f.name) if f.retirement else (0, 0.0, f.name))
     baseline = reference.progress.best if reference else None
     return [
-        *(_idea(s.family, *_next_decision(s, beam), s, baseline) for s in beam.members),
+        *(_idea(s.family, *_next_decision(s, beam, baseline), s, baseline) for s in beam.members),
         *(_idea(s.family, "waiting", "It waits for a place in the beam.", s, baseline) for s in beam.waiting),
         *map(_at_rest, others),
     ]
@@ -69,13 +69,14 @@ def _wins(standing: Standing, baseline: Record | None) -> tuple[str, ...]:
     )
 
 
-def _next_decision(standing: Standing, beam: Beam) -> tuple[str, str]:
+def _next_decision(standing: Standing, beam: Beam, baseline: Record | None) -> tuple[str, str]:
     family, progress = standing.family, standing.family.progress
     if family.request or not (progress.attempts or family.tuner_trials):
         return "new", "It is next in line." if family.request else "It has not been tried yet."
     if standing is beam.leading:
         dry = f", with no gain in its last {count(progress.dry, 'assignment')}" if progress.dry else ""
-        return "active", f"It is the fastest idea{dry}."
+        trails = baseline and standing.best and (baseline.score_us or 0) < (standing.best.score_us or 0)
+        return "active", f"It is the fastest idea{' after the reference' if trails else ''}{dry}."
     if standing.on_trial:
         return "trial", f"It is compared only with itself for {count(progress.allowance, 'more assignment')}."
     if family.pinned:

@@ -143,6 +143,13 @@ def test_an_idea_wins_no_case_on_which_the_reference_is_faster(story):
     assert story.ideas["blocked"].wins == ("large", "huge")
 
 
+def test_an_idea_is_not_called_the_fastest_while_the_reference_is_faster(story):
+    story.attempt("reference", 90)
+    assert story.ideas["blocked"].reason == "It is the fastest idea after the reference."
+    story.turns("blocked", 80)
+    assert story.ideas["blocked"].reason == "It is the fastest idea."
+
+
 def test_an_unstated_hypothesis_is_the_first_note(story):
     story.attempt("fused", 200, "submitted", note="Fuse the panel with its update.")
     story.attempt("fused", 150, "submitted", note="Pad the rows.")
