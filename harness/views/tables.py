@@ -1,6 +1,6 @@
 """Results as tables and lines for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -204,17 +204,15 @@ def _last_comparison(history: History, record: Record) -> str:
 
 
 def describe_limits(limits: Mapping[str, float]) -> str:
-    forms = {
-        "max_candidates": "{:,.0f} candidates",
-        "budget_usd": "${:,.2f}",
-        "max_tokens": "{:,.0f} tokens",
-        "gpu_minutes": "{:g} minutes on the device",
-        "target_us": "a score of {:,g} µs",
+    forms: dict[str, Callable[[float], str]] = {
+        "hours": lambda hours: duration(hours * 3600),
+        "max_candidates": candidates,
+        "budget_usd": "${:,.2f}".format,
+        "max_tokens": "{:,.0f} tokens".format,
+        "gpu_minutes": "{:g} min on the device".format,
+        "target_us": "a score of {:,g} µs".format,
     }
-    return ", ".join(
-        duration(value * 3600) if name == "hours" else forms.get(name, "{:g}").format(value)
-        for name, value in limits.items()
-    )
+    return ", ".join(forms.get(name, "{:g}".format)(value) for name, value in limits.items())
 
 
 def describe_spending(spent: Spending) -> str:

@@ -43,7 +43,7 @@ def microseconds(us: float | None) -> str:
 
 
 def times(ratio: float | None) -> str:
-    return "" if ratio is None else f"{ratio:.1f}×" if ratio >= 10 else f"{ratio:.2f}×"
+    return "" if ratio is None else f"{ratio:.{1 if ratio >= 10 else 2 if ratio >= 0.01 else 4}f}×"
 
 
 def duration(seconds: float) -> str:

@@ -10,6 +10,8 @@ import pytest
 from rich.cells import cell_len
 from rich.text import Text
 
+from harness.views.tables import describe_limits
+from harness.views.terminal import times
 from tests.support.cli import finish, harness, harness_json, start
 from tests.support.simulated_lab import add, kernel, simulated_lab
 
@@ -71,6 +73,11 @@ def test_a_candidate_takes_one_line_of_any_terminal(tmp_path, width):
     assert [line for line in shown if "long" in line] == [line for line in shown if SLOW.id[:8] in line]
     assert "a-long-name-of-an-idea" in "".join(shown)
     assert "a-long-name-of-an-idea" in harness(tmp_path, "ideas", env=terminal).stdout
+
+
+def test_a_small_speedup_is_not_zero_and_one_candidate_is_not_several():
+    assert [times(ratio) for ratio in (0.0019, 0.58, 238.04)] == ["0.0019×", "0.58×", "238.0×"]
+    assert describe_limits({"hours": 8, "max_candidates": 1}) == "8 h, 1 candidate"
 
 
 def test_csv_holds_no_formula(made):

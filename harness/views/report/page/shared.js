@@ -11,7 +11,7 @@ const ideaColours = new Map(data.colours);
 const find = (selector) => document.querySelector(selector);
 const count = (number) => number.toLocaleString("en-US");
 const microseconds = (us) => (us == null ? "" : us >= 1000 ? count(Math.round(us)) : us.toFixed(1));
-const times = (ratio) => (ratio == null ? "" : `${ratio.toFixed(ratio >= 10 ? 1 : 2)}×`);
+const times = (ratio) => (ratio == null ? "" : `${ratio.toFixed(ratio >= 10 ? 1 : ratio >= 0.01 ? 2 : 4)}×`);
 const shorten = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const shortId = (candidate) => candidate.id.slice(0, 8);
 const hasFailed = (candidate) => !["verified", "provisional", "partial", "pending"].includes(candidate.standing);
