@@ -160,7 +160,7 @@ def _plain_size(folder: Path) -> int:
 
 
 def _sweep() -> None:
-    """Removes the folders of backends that were killed. A live one holds a lock on its own."""
+    """Removes the folders of processes that were killed. A live one holds a lock on its own."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
