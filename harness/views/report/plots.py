@@ -71,7 +71,7 @@ def progress_plot(
         if story.marks and (before := sum(record.time < story.marks[0].time for record in records)):
             axes.axvline(before + 0.5, color=_QUIET, linewidth=1, linestyle=_DASHES)
             late = before > 0.6 * len(records)
-            label = "\xa0latest search →\xa0"
+            label = "\xa0latest search began →\xa0"
             position = axes.get_xaxis_transform()
             axes.text(before + 0.5, 1, label, transform=position, va="top", ha="right" if late else "left")
 
