@@ -1,21 +1,24 @@
-"""Times a workspace's fastest composition against the best of its parts on each shape.
+"""Times a workspace's fastest composition against each of its parts, and prints the better on each shape.
 
-python benchmarks/composition.py WORKSPACE [--one-process 40x352x352 ...]
+python benchmarks/composition.py WORKSPACE [--pairings 4] [--shapes 20x32x32 ...] [--one-process SHAPE ...]
 
 By default each side has workers of its own, as in any paired measurement. Where launches take most of a call,
-workers that run the same code can differ by a tenth. --one-process times such QR shapes within one worker.
+workers that run the same code can differ by a third. More pairings average that out, and --one-process times
+such QR shapes within one worker.
 """
 
 import argparse
+import math
+from collections import defaultdict
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean, stdev
 
 from harness.config import Settings
 from harness.lab.opening import open_lab
 from harness.standings import shape_times
 from harness.workspace import Workspace
 
-HEAD = "| shape | best part | its time | composition | ratio |\n|---|---|--:|--:|--:|"
+HEAD = "| shape | better part | its time | composition | ratio |\n|---|---|--:|--:|--:|"
 IN_ONE_PROCESS = """
 import random, statistics, time, torch, kernel
 parts = {{load.__name__[-8:]: load() for load in kernel.ROUTES.values()}}
@@ -35,31 +38,39 @@ for shape in {shapes}:
 """
 
 
-def paired_us(pairing, cases):
-    """The composition's time on these cases, and the part's."""
-    columns = [pairing.cases.index(case) for case in cases]
-    sides = (pairing.challenger_us, pairing.incumbent_us)
-    return [geometric_mean(row[column] for row in rows for column in columns) for rows in sides]
-
-
-def print_pairings(lab, whole):
-    shapes = shape_times(whole.cases)
-    parts = {part: shape_times(lab.stored_record(part).cases) for part in whole.parents}
-    best = {shape: min(parts, key=lambda part, shape=shape: parts[part][shape].us) for shape in shapes}
-    for part in dict.fromkeys(best.values()):
-        won = {shape: time.cases for shape, time in shapes.items() if best[shape] == part}
-        cases = tuple(case for cases in won.values() for case in cases)
+def paired_rows(lab, whole, part, shapes, pairings):
+    """For each shape, the composition's time and the part's in every row."""
+    cases = tuple(case for time in shapes.values() for case in time.cases)
+    rows = defaultdict(list)
+    for _ in range(pairings):
         pairing = lab.backend.compare(lab.archive.source(whole.id), lab.archive.source(part), cases)
         if pairing.failure:
             raise SystemExit(pairing.failure.message)
-        for shape, cases in won.items():
-            ours, theirs = paired_us(pairing, cases)
-            print(f"| {shape} | {part[:8]} | {theirs:,.1f} | {ours:,.1f} | {ours / theirs:.3f} |", flush=True)
+        for sides in zip(pairing.challenger_us, pairing.incumbent_us, strict=True):
+            for shape, time in shapes.items():
+                columns = [pairing.cases.index(case) for case in time.cases]
+                rows[shape].append([geometric_mean(side[column] for column in columns) for side in sides])
+    return rows
+
+
+def print_pairings(lab, whole, wanted, pairings):
+    shapes = {shape: time for shape, time in shape_times(whole.cases).items() if shape in (wanted or [shape])}
+    if not shapes:
+        raise SystemExit(f"The timed shapes are {', '.join(shape_times(whole.cases))}.")
+    rows = {part: paired_rows(lab, whole, part, shapes, pairings) for part in whole.parents}
+    for shape in shapes:
+        logs = {part: [math.log(ours / theirs) for ours, theirs in rows[part][shape]] for part in rows}
+        best = max(logs, key=lambda part, logs=logs: fmean(logs[part]))
+        ours, theirs = map(geometric_mean, zip(*rows[best][shape], strict=True))
+        error = stdev(logs[best]) / math.sqrt(len(logs[best]))
+        print(f"| {shape} | {best[:8]} | {theirs:,.1f} | {ours:,.1f} | {ours / theirs:.3f} ±{error:.3f} |")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("workspace", type=Path)
+    parser.add_argument("--pairings", type=int, default=1, help="with each part; each has four rows or more")
+    parser.add_argument("--shapes", nargs="+", metavar="SHAPE")
     parser.add_argument("--one-process", nargs="+", metavar="SHAPE")
     arguments = parser.parse_args()
     with open_lab(Workspace(arguments.workspace.resolve()), Settings()) as lab:
@@ -71,7 +82,7 @@ def main():
             script = IN_ONE_PROCESS.format(shapes=arguments.one_process, device=lab.ranking.device_type)
             print(lab.backend.run_script(lab.archive.source(whole.id), script))
         else:
-            print_pairings(lab, whole)
+            print_pairings(lab, whole, arguments.shapes, arguments.pairings)
 
 
 if __name__ == "__main__":
