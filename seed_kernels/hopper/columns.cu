@@ -1,4 +1,4 @@
-// Householder QR of a matrix with n ≤ SIZE ≤ 128, a thread to a column, all in FP32.
+// Householder QR of a matrix with n ≤ SIZE ≤ 128, a thread to a column and THREADS to a block, all in FP32.
 //
 // A column stays in its thread's registers, so an inner product needs no reduction. Every update
 // writes its result one register lower: the pivot is always register 0, and the loop stays rolled.
@@ -8,7 +8,6 @@
 
 #define UNROLL _Pragma("unroll")
 
-constexpr int THREADS = SIZE < 32 ? 128 : SIZE;
 constexpr int STRIDE = SIZE < 16 ? 4 : SIZE / 4;
 
 __shared__ float4 pivot_columns[2][SIZE / 4];

@@ -8,7 +8,7 @@ LARGEST = 128
 
 
 def cubin(size: int) -> bytes:
-    return build("columns.cu", SIZE=size)
+    return build("columns.cu", SIZE=size, THREADS=threads(size))
 
 
 def threads(size: int) -> int:

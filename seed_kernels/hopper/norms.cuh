@@ -25,7 +25,7 @@ constexpr double PEAKED_PENALTY = 1.6;
 // Equal or slowly varying entries all round the same way, and so do sparse or flat reflectors. A column is
 // flat below this contrast, as a share of its squares; independent entries have 0.25 to 0.36.
 constexpr double FLAT_CONTRAST = 0.12;
-constexpr double STRUCTURE_PENALTY = 8;
+constexpr double STRUCTURE_PENALTY = 8;  // such a strip is never COARSE either, as its sums round alike too
 // A strip this far below the first one is under FP32's rank threshold, and is taken as zero.
 constexpr double RANK_THRESHOLD = 8 * EPS;
 
@@ -38,16 +38,11 @@ struct Verdict {
 
 DEVICE double widened(int upper_word) { return __hiloint2double(upper_word, 0); }
 
-DEVICE double over_four_lanes(double x) {
-  x += __shfl_xor_sync(ALL_LANES, x, 1);
-  return x + __shfl_xor_sync(ALL_LANES, x, 2);
-}
-
 // Of this thread's rows of its two columns, each in two halves.
 struct ThreadNorms {
   float sum[4] = {}, squares[4] = {}, contrast[4] = {};
 
-  DEVICE ThreadNorms(const Shared& s, const Place& at, const Strip& strip, float2 scale) {
+  DEVICE ThreadNorms(Shared& s, const Place& at, const Strip& strip, float2 scale) {
     ROLLED
     for (int slot = 0; slot < strip.count; slot++) {
       Fragment x;
@@ -142,14 +137,14 @@ DEVICE Verdict judge_strip(Shared& s, const Place& at, Strip& strip, int index, 
   const double longest = MEDIUM_LENGTH * widened(matrix_norm) * (n * fast_rsqrt(n));
   // A panel over m rows rounds 64/m of a column that keeps its length, and these shares add up.
   const float rounded = fmaxf(1.f, __logf(__fdividef(n + 32, n + 32 - 64 * index)));
-  const double penalty = is_flat || (int)first < 0 ? STRUCTURE_PENALTY : is_peaked ? PEAKED_PENALTY : 1.0;
+  const bool is_structured = is_flat || (int)first < 0;
+  const double penalty = is_structured ? STRUCTURE_PENALTY : is_peaked ? PEAKED_PENALTY : 1.0;
   const double exposed = rounded * penalty * penalty * widened(own_squares), room = longest * longest;
   const float2 factor = make_float2(power_of_two(-exponent[0]), power_of_two(-exponent[1]));
 
+  const bool may_be_coarse = !is_structured && exposed <= COARSE_SHARE * COARSE_SHARE * room;
   Verdict verdict;
-  verdict.precision = (Precision)uniform(exposed > room                                 ? FULL
-                                         : exposed > COARSE_SHARE * COARSE_SHARE * room ? MEDIUM
-                                                                                        : COARSE);
+  verdict.precision = (Precision)uniform(exposed > room ? FULL : may_be_coarse ? COARSE : MEDIUM);
   verdict.negligible = uniform(!is_first && widened(own_squares) <= RANK_THRESHOLD * RANK_THRESHOLD *
                                                                         widened(first & 0x7fffffff));
   verdict.unit = make_float2(power_of_two(exponent[0]), power_of_two(exponent[1]));

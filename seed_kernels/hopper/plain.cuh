@@ -1,8 +1,23 @@
 // Householder's own method on a panel, a column at a time and all in FP32.
 //
 // Each step needs a sum over the whole strip, so it is several times slower than the chain. But it is
-// right on any input. It takes the panels that the chain cannot be trusted with, and the last one, which
-// is square and so always ends in nearly dependent columns.
+// right on any input. It takes the panels that the chain cannot be trusted with.
+
+// I - τ·v·vᵀ, for a column with this entry on the diagonal and this sum of squares below it.
+struct Reflector {
+  float tau;
+  float inverse_lead;  // turns the entries below the diagonal into v
+
+  DEVICE Reflector(float alpha, float squares, float negligible) {
+    const bool live = !(squares <= negligible);
+    const float squared = alpha * alpha + squares, inverse_beta = -copysignf(fast_rsqrt(squared), alpha);
+    const float lead = alpha - squared * inverse_beta;
+    inverse_lead = live ? fast_reciprocal(lead) : 0.f, tau = live ? -lead * inverse_beta : 0.f;
+  }
+
+  // τ·vᵀx, given x's entry in the pivot row and its product with the column below that.
+  DEVICE float taken_from(float entry, float product) const { return tau * (entry + product * inverse_lead); }
+};
 
 // The pivot column below the diagonal, in shared memory. A thread reads the 16 rows that it has of a tile.
 struct Tail {
@@ -40,18 +55,13 @@ DEVICE void add_products(float2& total, const Fragment& x, const Other& y) {
   total.x += sum[0] + sum[1], total.y += sum[2] + sum[3];
 }
 
-// The last panel is one tile. Its warpgroup needs no sum with any other, and nothing needs its T.
-template <bool LAST>
 struct PlainPanel {
-  static constexpr int TILES = LAST ? 1 : SLOTS;
   Shared& s;
   const Place& at;
   Phases& phases;
   Strip& strip;
   const bool has_top;
   float factor[2] = {1.f, 1.f};  // what turns each finished column into v
-
-  DEVICE bool is_active(int slot) const { return LAST ? has_top : slot < strip.count; }
 
   // Returns row j of this thread's two columns, and clears it in those that are not yet reflectors.
   DEVICE float2 take_row(int j) {
@@ -70,70 +80,47 @@ struct PlainPanel {
 
   DEVICE void step(int j) {
     const Tail tail(s, at, j);
-    float2 top = take_row(j);
+    const float2 top = take_row(j);
     UNROLL
     for (int h = 0; h < 2; h++) {
       if (at.column + h != j) continue;
-      UNROLL
-      for (int slot = 0; slot < TILES; slot++)
-        if (is_active(slot)) tail.write(slot, strip.x[slot], h);
-      if (LAST && has_top && at.row == 0) s.output_factor[j] = h ? top.y : top.x;
+      FOR_ACTIVE (slot, strip) tail.write(slot, strip.x[slot], h);
     }
     __syncthreads();
-    if (LAST && !has_top) return;
 
     float2 product = make_float2(0.f, 0.f);
-    Tail::Rows rows;
-    UNROLL
-    for (int slot = 0; slot < TILES; slot++)
-      if (is_active(slot)) add_products(product, strip.x[slot], rows = tail.read(slot));
-    product = make_float2(over_four_lanes(product.x), over_four_lanes(product.y));
-    float alpha, squares;
-    if (LAST) {
-      float sum[2] = {};
-      UNROLL
-      for (int i = 0; i < 16; i++) sum[i & 1] += rows.values[i] * rows.values[i];
-      alpha = s.output_factor[j], squares = over_four_lanes(sum[0] + sum[1]);
-    } else {
-      const ColumnSums sums(s, at, phases, make_float4(product.x, product.y, top.x, top.y));
-      sums.wait(s, phases);
-      squares = sums.total(s, at, j, 0), alpha = sums.total(s, at, j, 2);
-      product = make_float2(sums.total(s, at, at.column, 0), sums.total(s, at, at.column + 1, 0));
-      top = make_float2(sums.total(s, at, at.column, 2), sums.total(s, at, at.column + 1, 2));
-    }
+    FOR_ACTIVE (slot, strip) add_products(product, strip.x[slot], tail.read(slot));
+    product = over_four_lanes(product);
+    const ColumnSums sums(s, at, phases, make_float4(product.x, product.y, top.x, top.y));
+    sums.wait(s, phases);
+    const Reflector reflector(sums.total(s, at, j, 2), sums.total(s, at, j, 0), s.negligible[j]);
 
-    const bool live = !(squares <= s.negligible[j]);
-    const float squared = alpha * alpha + squares, inverse_beta = -copysignf(fast_rsqrt(squared), alpha);
-    const float lead = alpha - squared * inverse_beta;
-    const float inverse_lead = live ? fast_reciprocal(lead) : 0.f, tau = live ? -lead * inverse_beta : 0.f;
-    const bool writes = at.row == 0 && (LAST || at.group == 0);
+    const bool writes = at.row == 0 && at.group == 0;
     float multiplier[2];
     UNROLL
     for (int h = 0; h < 2; h++) {
       const int c = at.column + h;
-      const float entry = h ? top.y : top.x;
-      const float taken = tau * (entry + (h ? product.y : product.x) * inverse_lead);
-      multiplier[h] = c > j ? taken * inverse_lead : 0.f;
+      const float entry = sums.total(s, at, c, 2),
+                  taken = reflector.taken_from(entry, sums.total(s, at, c, 0));
+      multiplier[h] = c > j ? taken * reflector.inverse_lead : 0.f;
       if (writes && c >= j) s.triangles[j][c] = entry - taken;
-      if (writes && c < j && !LAST) s.square[0].values[c][j] = taken * factor[h];
-      if (writes && c == j) s.tau[j] = tau;
-      if (c == j) factor[h] = inverse_lead;
+      if (writes && c < j) s.square[0].values[c][j] = taken * factor[h];
+      if (writes && c == j) s.tau[j] = reflector.tau;
+      if (c == j) factor[h] = reflector.inverse_lead;
     }
-    UNROLL
-    for (int slot = 0; slot < TILES; slot++) {
-      if (!is_active(slot)) continue;
-      if (!LAST) rows = tail.read(slot);
+    FOR_ACTIVE (slot, strip) {
+      const Tail::Rows rows = tail.read(slot);
       UNROLL
       for (int i = 0; i < 32; i++) strip.x[slot][i] -= rows[i] * multiplier[side(i)];
     }
   }
 
   // The first tile turns by eight rows at a time, so that row j is always in the same registers.
-  DEVICE void run(int begin, int end) {
+  DEVICE void run(int begin) {
     ROLLED
     for (int first = 0; first < 64; first += 8) {
       ROLLED
-      for (int j = max(first, begin); j < min(first + 8, end); j++) step(j);
+      for (int j = max(first, begin); j < first + 8; j++) step(j);
       Fragment old;
       UNROLL
       for (int i = 0; i < 32; i++) old[i] = strip.x[0][i];
@@ -141,18 +128,17 @@ struct PlainPanel {
       for (int i = 0; i < 32; i++) strip.x[0][i] = old[(i + 4) & 31];
     }
     UNROLL
-    for (int slot = 0; slot < TILES; slot++) scale_columns(strip.x[slot], make_float2(factor[0], factor[1]));
+    for (int slot = 0; slot < SLOTS; slot++) scale_columns(strip.x[slot], make_float2(factor[0], factor[1]));
     UNROLL
     for (int i = 0; i < 32; i++)
-      if (!LAST && has_top && at.n(i) == at.column + side(i)) strip.x[0][i] = 1.f;
+      if (has_top && at.n(i) == at.column + side(i)) strip.x[0][i] = 1.f;
     __syncthreads();
   }
 };
 
-template <bool LAST>
-DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal, int begin,
-                            int end) {
-  PlainPanel<LAST>{s, at, phases, strip, strip.tile(at, 0) == diagonal}.run(begin, end);
+DEVICE void reflect_columns(Shared& s, const Place& at, Phases& phases, Strip& strip, int diagonal,
+                            int begin) {
+  PlainPanel{s, at, phases, strip, strip.tile(at, 0) == diagonal}.run(begin);
 }
 
 // T's columns from `begin` on, given vₖᵀ·vⱼ·τⱼ at [k][j]. Rows do not depend on each other; four lanes share

@@ -1,7 +1,7 @@
 // The Hopper instructions that the kernels use. Every line of PTX is in this file.
 
 #define DEVICE __device__ __forceinline__
-#define DYNAMIC_SHARED(name) extern __shared__ __align__(128) unsigned char name[]
+#define DYNAMIC_SHARED(name) extern __shared__ __align__(1024) unsigned char name[]
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -20,6 +20,13 @@ DEVICE int thread_index() {
   return index;
 }
 
+// True in one lane. Under any other such test, ptxas wraps each order to the copy engine in a loop.
+DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+
 DEVICE u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 
 // The same pointer, but ptxas no longer derives it from a slow special register wherever it is needed.
@@ -32,6 +39,24 @@ DEVICE float moved(float x) {
   float copy;
   asm volatile("mov.b32 %0, %1;" : "=f"(copy) : "f"(x));
   return copy;
+}
+
+// Zeros that the optimiser cannot see through. It would write them once for each way out of a loop.
+DEVICE void forget(float (&x)[32]) {
+  _Pragma("unroll")
+  for (int i = 0; i < 32; i += 2) asm volatile("mov.b64 {%0, %1}, 0;" : "=f"(x[i]), "=f"(x[i + 1]));
+}
+
+// One load, which the optimiser may neither split nor move.
+DEVICE void read_four(const void* shared, float* v) {
+  asm volatile("ld.volatile.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3])
+               : "r"(shared_address(shared))
+               : "memory");
+}
+
+DEVICE void write_four(float* shared, const float* v) {
+  *(float4*)shared = make_float4(v[0], v[1], v[2], v[3]);
 }
 
 // ---- Arithmetic
@@ -80,6 +105,20 @@ DEVICE u32 larger_halves(u32 a, u32 b) {
 
 DEVICE void sync_threads(int barrier, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+
+DEVICE void arrive_threads(int barrier, int count) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(count) : "memory");
+}
+
+// Returns whether any of the threads gave `vote`.
+DEVICE bool sync_threads_or(int barrier, int count, bool vote) {
+  u32 any;
+  asm volatile("{.reg .pred p; setp.ne.u32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.u32 %0, 1, 0, p;}"
+               : "=r"(any)
+               : "r"(barrier), "r"(count), "r"((u32)vote)
+               : "memory");
+  return any;
 }
 
 // Relaxed: it only says that a buffer is free. A releasing one would wait for every store to global memory.
@@ -152,6 +191,16 @@ DEVICE int load_acquire(const int* flag) {
   return value;
 }
 
+DEVICE u64 load_acquire(const u64* word) {
+  u64 value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+DEVICE void store_release(u64* word, u64 value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
 DEVICE void add_release(int* flag, int amount) {
   asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(flag), "r"(amount) : "memory");
 }
@@ -180,16 +229,24 @@ DEVICE void bulk_load(void* target, const void* source, u32 bytes, u64* barrier)
       : "memory");
 }
 
-// Copies 4 or 16 bytes to shared memory past the registers, or writes zeros if not `inside`.
-template <int BYTES>
-DEVICE void start_copy(void* target, const void* source, bool inside) {
-  const u32 address = shared_address(target), bytes = inside ? BYTES : 0;
-  if (BYTES == 16)
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes)
-                 : "memory");
-  else
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source), "r"(bytes)
-                 : "memory");
+// The driver's description of a tensor and of the box in which it is read.
+struct alignas(64) TensorMap {
+  u64 words[16];
+};
+
+DEVICE void load_box(void* target, const TensorMap& map, int x, int y, int z, u64* barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+      "[%5];" ::"r"(shared_address(target)),
+      "l"(&map), "r"(x), "r"(y), "r"(z), "r"(shared_address(barrier))
+      : "memory");
+}
+
+// Copies one value to shared memory past the registers, or writes zero if not `inside`.
+DEVICE void start_copy(float* target, const float* source, bool inside) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(target)), "l"(source),
+               "r"(inside ? 4 : 0)
+               : "memory");
 }
 
 DEVICE void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

@@ -1,6 +1,8 @@
 """Compiles this folder's CUDA C++ with NVRTC and launches it on torch's current stream."""
 
 import ctypes
+import math
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -58,6 +60,33 @@ def build(name: str, **constants: float) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
+def enter_context(device: int) -> None:
+    """A new thread has no context until something asks for one."""
+    if not int(checked(driver.cuCtxGetCurrent())):
+        checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
+
+
+def tensor_map(device: int, address: int, sizes: tuple[int, ...], box: tuple[int, ...]) -> bytes:
+    """Describes a contiguous FP32 tensor to the copy engine, innermost dimension first."""
+    enter_context(device)
+    encoded = checked(
+        driver.cuTensorMapEncodeTiled(
+            driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
+            len(sizes),
+            address,
+            [driver.cuuint64_t(size) for size in sizes],
+            [driver.cuuint64_t(4 * math.prod(sizes[:outer])) for outer in range(1, len(sizes))],
+            [driver.cuuint32_t(size) for size in box],
+            [driver.cuuint32_t(1) for _ in box],
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
+    return ctypes.string_at(encoded.getPtr(), 128)
+
+
 class Launch(threading.local):
     """One thread's arguments for a kernel. The driver reads them without the interpreter's lock."""
 
@@ -71,7 +100,8 @@ class Launch(threading.local):
         overlaps: bool = False,
     ) -> None:
         values = ctypes.create_string_buffer(struct.calcsize(signature))
-        offsets = [struct.calcsize(f"{signature[:i]}0{code}") for i, code in enumerate(signature)]
+        fields = re.finditer(r"\d*(\D)", signature)
+        offsets = [struct.calcsize(f"{signature[: field.start()]}0{field[1]}") for field in fields]
         pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(values) + at for at in offsets))
         config = driver.CUlaunchConfig()
         config.gridDimX = config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1
@@ -85,9 +115,7 @@ class Launch(threading.local):
         config.attrs, config.numAttrs = [attribute], 1
         self.parts = values, pointers, config, ctypes.c_void_p(config.getPtr())
         self.grid_and_stream = None
-        # A new thread has no context until something asks for one.
-        if not int(checked(driver.cuCtxGetCurrent())):
-            checked(driver.cuCtxSetCurrent(checked(driver.cuDevicePrimaryCtxRetain(device))))
+        enter_context(device)
 
 
 class Kernel:
@@ -127,7 +155,7 @@ class Kernel:
         else:
             self.resident_clusters = torch.cuda.get_device_properties(device).multi_processor_count
 
-    def launch(self, blocks: int, *arguments: int) -> None:
+    def launch(self, blocks: int, *arguments: int | bytes) -> None:
         local = self.local
         values, pointers, config, config_address = local.parts
         self.pack(values, 0, *arguments)
@@ -137,7 +165,3 @@ class Kernel:
             local.grid_and_stream = wanted
         if status := self.start(config_address, self.handle, pointers, None):
             checked((driver.CUresult(status),))
-
-    def zero_words(self, address: int, count: int) -> None:
-        _ = self.local.parts  # gives a new thread its context
-        checked(driver.cuMemsetD32Async(address, 0, count, current_stream(self.device)))

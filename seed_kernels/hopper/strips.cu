@@ -7,16 +7,22 @@
 // Each builds on those before it.
 #include "ptx.cuh"
 #include "tiles.cuh"
+#include "counters.cuh"
 #include "sums.cuh"
 #include "traffic.cuh"
 #include "norms.cuh"
+#include "workspace.cuh"
 #include "chain.cuh"
+#include "updater.cuh"
+#include "solver.cuh"
 #include "plain.cuh"
+#include "last.cuh"
+#include "rounds.cuh"
 #include "panel.cuh"
 #include "reflectors.cuh"
 
 // Waits on global memory fall to different warps, so that they overlap. Warp 0 feeds the panels.
-constexpr int NORMS_WARP = 1, TICKET_THREAD = 160, HIGH_THREAD = 192, LOW_THREAD = 224;
+constexpr int NORMS_WARP = 1, TICKET_THREAD = 160, FLAG_THREAD = 224;
 
 DEVICE void send_ticket(Shared& s, const Place& at, int ticket) {
   if (at.thread != TICKET_THREAD) return;
@@ -38,38 +44,39 @@ DEVICE void skip_panel(Shared& s, const Place& at) {
   __syncthreads();
 }
 
-// `counters` starts as zeros: 8 bytes for the tickets, 8 per matrix for norms, then 4 per strip for flags.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 #if CLUSTER > 1
     __cluster_dims__(CLUSTER, 1, 1)
 #endif
-        qr_strips(const float* a, float* h, float* tau, Tile* workspace, int* counters, int batch, int n,
-                  int group_size) {
+        qr_strips(const __grid_constant__ TensorMap boxes, const float* a, float* h, float* tau,
+                  Tile* workspace, u64* counter_words, int batch, int n) {
   DYNAMIC_SHARED(memory);
   Shared& s = *(Shared*)pinned(memory);
   Place at(uniform(threadIdx.x >> 5));
   Phases phases;
   const int tiles = (n + 63) / 64, clusters = gridDim.x / CLUSTER, tickets = batch * tiles;
   int ticket = blockIdx.x / CLUSTER;
-  Job job(ticket, batch, tiles, group_size);
-  start_reading(s, at, a, job, n);
+  Job job(ticket, batch);
+  const Reader reader{a, boxes, n};
+  const Counters counters{counter_words, batch, tiles};
   if (at.thread < SIGNALS) mbarrier_init(&s.signals[at.thread]);
-  __syncwarp();
+  __syncthreads();
+  reader.start(s, at, job);
   if (CLUSTER > 1) arrive_cluster();
+  counters.start(at);
 
   ROLLED
   do {
     at = at.afresh();
     const int index = job.index, columns = n - 64 * index;
     float *corner = h + job.offset(n), *strip_tau = tau + (long long)job.matrix * n + 64 * index;
-    u64* first_norms = (u64*)counters + 1 + job.matrix;
+    u64* first_norms = counters.first_norms(job.matrix);
     const Panels panels{workspace + (long long)job.matrix * (tiles - 1) * Panels::size(tiles),
-                        counters + 2 + 2 * batch + job.matrix * tiles, tiles};
+                        counters.flags(job.matrix), tiles};
     Feed feed;
     const u64 norms_seen = index > 0 && at.warp == NORMS_WARP ? load_relaxed(first_norms) : 0;
     if (index > 0 && at.warp == 0) feed.look(at, panels);
-    finish_copies();
-    __syncthreads();
+    reader.finish(s, phases);
     Strip strip;
     strip.first = at.group, strip.count = (at.local(tiles) + 1 - at.group) / 2;
     share_norms(s, at, strip);
@@ -77,7 +84,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     for (int slot = 0; slot < SLOTS; slot++) read_tile(s, at, slot, strip.x[slot]);
     if (index > 0 && at.warp == NORMS_WARP) await_first_norms(s, at, first_norms, norms_seen);
     __syncthreads();
-    if (index > 0 && feed.high_ready > 0) feed.request(s, at, panels, 0, HIGH, false);
+    if (index > 0 && feed.ready > 0) feed.request(s, at, panels, 0, HIGH, false);
     if (CLUSTER > 1) phases.wait(s, NORMS);
     const Verdict verdict = judge_strip(s, at, strip, index, n, first_norms);
     __syncthreads();
@@ -96,38 +103,34 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     }
 
     int next = 0;
-    if (at.rank == 0 && at.thread == TICKET_THREAD) next = atomicAdd(counters, 1);
-    if (ticket + clusters < tickets)
-      prefetch_strip(at, a, Job(ticket + clusters, batch, tiles, group_size), n);
-    if (verdict.negligible)
-      skip_panel(s, at);
-    else
-      factor_panel(s, at, phases, strip, index, n);
+    if (at.rank == 0 && at.thread == TICKET_THREAD) next = counters.take_ticket();
+    if (verdict.negligible) skip_panel(s, at);
+    const bool has_written_v = !verdict.negligible && factor_panel(s, at, phases, panels, strip, index, n);
     at = at.afresh();
     send_ticket(s, at, clusters + next);
+    counters.shut_after_last(next);
 
-    // The high halves go first, since most strips need no more. A FULL strip expects a FULL neighbour.
-    const bool publishes = index + 1 < tiles, early = verdict.precision != FULL;
-    if (publishes) publish_v(at, panels, strip, index, HIGH), publish_t(s, at, panels, index);
+    const bool has_readers = index + 1 < tiles, owes_v = has_readers && !has_written_v;
+    if (has_readers) publish_t(s, at, panels, index);
     __syncthreads();
-    if (publishes && early && at.thread == HIGH_THREAD) add_release(panels.flags + index, HIGH);
+    if (has_written_v && at.thread == FLAG_THREAD) add_release(panels.flags + index, 1);
     if (CLUSTER > 1) phases.wait(s, TICKET);
     ticket = uniform(s.ticket.x);
     if (CLUSTER > 1) arrive_cluster();
     if (ticket < tickets) {
-      job = Job(ticket, batch, tiles, group_size);
-      start_reading(s, at, a, job, n);
-    }
-    if (publishes) {
-      publish_v(at, panels, strip, index, LOW);
-      __syncthreads();
-      if (at.thread == LOW_THREAD) add_release(panels.flags + index, early ? LOW : HIGH + LOW);
+      job = Job(ticket, batch);
+      reader.start(s, at, job);
     }
 
     ROLLED
     for (; strip.count > 0; strip.shift()) {
+      if (owes_v) publish_tile(at, panels, index, strip.first, strip.x[0]);
       if (strip.tile(at, 0) == index) insert_r(s, at, strip.x[0], verdict.unit);
       write_tile(at, strip.x[0], corner, strip.tile(at, 0), n, columns);
+    }
+    if (owes_v) {
+      __syncthreads();
+      if (at.thread == FLAG_THREAD) add_release(panels.flags + index, 1);
     }
     if (at.rank == index % CLUSTER && at.thread < min(64, columns)) strip_tau[at.thread] = s.tau[at.thread];
   } while (ticket < tickets);

@@ -2,16 +2,14 @@
 
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import torch
 
-from .runtime import Factor, Kernel, allocate, build
-
-# Matrices in flight per resident cluster, in quarters: fewer keep V in L2, more spare the waiting.
-GROUP_QUARTERS = 16  # tune: 4, 6, 8, 16
+from .runtime import Factor, Kernel, allocate, build, tensor_map
 
 ROWS_PER_BLOCK = 512
 LARGEST = 8 * ROWS_PER_BLOCK  # eight blocks is the largest portable cluster
@@ -27,7 +25,7 @@ class Variant(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        return (94 + 32 * self.slots) * 1024
+        return (97 + 32 * self.slots) * 1024
 
 
 @cache
@@ -56,7 +54,7 @@ def kernel(kind: Variant, device: int) -> Kernel:
     return Kernel(
         cubin(kind),
         "qr_strips",
-        "PPPPPiii",
+        "128sPPPPPii",
         device,
         threads=256,
         shared_bytes=kind.shared_bytes,
@@ -79,17 +77,22 @@ def prepare(batch: int, n: int, device: int) -> Factor:
     cubin(variant(n))
     tiles, cluster = -(-n // 64), variant(n).cluster
     panel_bytes = batch * (tiles - 1) * (2 + 2 * cluster * -(-tiles // cluster)) * TILE_BYTES
-    counter_words = 2 + batch * (2 + tiles)
+    counter_words = 4 + batch * (2 + tiles)
+    workspace_layout = ((panel_bytes // 4 + counter_words,), (1,), torch.float32)
+
+    # With cold caches the host's part is a tenth of a call, and inputs tend to recur at the same addresses.
+    @lru_cache(maxsize=64)
+    def plan(a: int) -> tuple[Callable[..., None], int, bytes]:
+        kind = variant(n, a % 16 == 0)
+        qr = kernel(kind, device)
+        boxes = tensor_map(device, a, (n, n, batch), box=(32, 64, 1)) if kind.alignment > 1 else b""
+        return qr.launch, cluster * min(qr.resident_clusters, batch * tiles), boxes
 
     def factor(a: int, h: int, tau: int) -> None:
-        qr = kernel(variant(n, a % 16 == 0), device)
+        launch, blocks, boxes = plan(a)
         # From torch's allocator on every call, so that calls on different streams share nothing.
-        workspace = allocate((panel_bytes // 4 + counter_words,), (1,), torch.float32)
+        workspace = allocate(*workspace_layout)
         panels = workspace.data_ptr()
-        counters = panels + panel_bytes
-        groups = max(1, 4 * batch // (GROUP_QUARTERS * qr.resident_clusters))
-        qr.zero_words(counters, counter_words)
-        blocks = cluster * min(qr.resident_clusters, batch * tiles)
-        qr.launch(blocks, a, h, tau, panels, counters, batch, n, -(-batch // groups))
+        launch(blocks, boxes, a, h, tau, panels, panels + panel_bytes, batch, n)
 
     return factor

@@ -116,9 +116,21 @@ DEVICE void sum_over_strip(Shared& s, const Place& at, Phases& phases, Values& v
   memcpy(values, sum.quads, sizeof values);
 }
 
-DEVICE float over_four_lanes(float x) {
+template <class Number>
+DEVICE Number over_four_lanes(Number x) {
   x += __shfl_xor_sync(ALL_LANES, x, 1);
   return x + __shfl_xor_sync(ALL_LANES, x, 2);
+}
+
+// Side by side, so that one's shuffles do not wait for the other's.
+DEVICE float2 over_four_lanes(float2 pair, int spacing = 1) {
+  UNROLL
+  for (int distance = spacing; distance < 4 * spacing; distance *= 2) {
+    const float x = __shfl_xor_sync(ALL_LANES, pair.x, distance),
+                y = __shfl_xor_sync(ALL_LANES, pair.y, distance);
+    pair.x += x, pair.y += y;
+  }
+  return pair;
 }
 
 // Four values for each pair of columns, which every warpgroup sends to every block in one hop.

@@ -9,8 +9,8 @@
 // m and m + 8 hold neighbouring columns, so that memory is reached eight bytes at a time.
 
 #define UNROLL _Pragma("unroll")
-// The instruction cache holds about 7,500 instructions. A strip that runs through more is a quarter slower,
-// so a loop over tiles stays rolled where it can use them up, even at the price of moving registers.
+// A strip that runs through over 6,500 instructions outgrows their cache, and is up to a quarter slower. So a
+// loop over tiles stays rolled where it can use them up, even at the price of moving registers.
 #define ROLLED _Pragma("unroll 1")
 
 constexpr int THREADS = 256;
@@ -36,6 +36,14 @@ union Square {
   float values[64][PITCH];
 };
 
+// 64×64 FP32 as the copy engine writes it: two halves, whose rows have their eight vectors shuffled.
+struct Swizzled {
+  float halves[2][64][32];
+
+  // Row 8·k + `row` is 256·k further on.
+  DEVICE float* at(int row, int column) { return &halves[column >> 5][row][(column & 31) ^ 4 * (row & 7)]; }
+};
+
 // Of a part of a column. FP32 lacks the range, so two of them are the upper words of doubles.
 struct alignas(16) Norms {
   double squares;
@@ -44,6 +52,7 @@ struct alignas(16) Norms {
 };
 
 enum Signal {
+  ARRIVED,
   LOADED,
   LOADED_OTHER,
   SWAPPED,
@@ -55,7 +64,7 @@ enum Signal {
   TICKET,
   SIGNALS
 };
-enum Barrier { PIVOTS_READY = 1, UPDATE_READY, HALVES_SWAPPED, OWN_WARPGROUP };
+enum Barrier { ROWS_READY = 1, COLUMNS_READY, UPDATE_READY, WHOLE_CHAIN, HALVES_SWAPPED, OWN_WARPGROUP };
 
 struct Shared {
   union {
@@ -63,7 +72,7 @@ struct Shared {
       Tile operand[2][2 * SLOTS];  // two panels' reflectors, or one panel's high and low
       Square square[2];            // their T, and later the chain's two matrices
     };
-    float incoming[2 * SLOTS][64][PITCH];  // the next strip, on its way from A
+    Swizzled incoming[2 * SLOTS];  // the next strip, on its way from A
   };
   union {
     uint4 exchange[2][1024];
@@ -74,13 +83,13 @@ struct Shared {
     float triangles[64][PITCH];  // R on and above the diagonal, Tᵀ below it
     uint4 inbox[2][512];
   };
-  float4 gram_rows[64], top_rows[64];
+  float4 gram_rows[2][64], top_rows[2][64];
   float4 top_columns[4][36];
   uint4 r_vectors[2][64], multipliers[64], column_vectors[64];
   float local_unit[2][64], inverse_norm[64], output_factor[64], negligible[64], tau[64];
+  float switches[64], kept[64], new_tau[64], zeros[4];
   int4 ticket;
   u64 signals[SIGNALS], first_strip_norms;
-  u32 dead[2];
   int stop, requested, errors[8];
   float aligned[2], headroom;
 };
@@ -125,6 +134,14 @@ struct Strip {
     for (int slot = 1; slot < SLOTS; slot++) {
       UNROLL
       for (int i = 0; i < 32; i++) x[slot - 1][i] = moved(x[slot][i]);
+    }
+  }
+  // Frees slot 0.
+  DEVICE void move_down() {
+    UNROLL
+    for (int slot = SLOTS - 1; slot > 0; slot--) {
+      UNROLL
+      for (int i = 0; i < 32; i++) x[slot][i] = moved(x[slot - 1][i]);
     }
   }
   DEVICE void shift() { move_up(), first += 2, count--; }
@@ -199,15 +216,35 @@ DEVICE void split(const Fragment& x, Halves& high, Halves& low) {
   remainders(x, high, low);
 }
 
+DEVICE void store_values(const Place& at, const Fragment& x, float (&values)[64][PITCH]) {
+  UNROLL
+  for (int i = 0; i < 32; i++)
+    if (!side(i)) *(float2*)&values[at.n(i)][at.column] = make_float2(x[i], x[i + 2]);
+}
+
+DEVICE void load_values(const Place& at, Fragment& x, const float (&values)[64][PITCH]) {
+  UNROLL
+  for (int i = 0; i < 32; i++) {
+    if (side(i)) continue;
+    const float2 pair = *(const float2*)&values[at.n(i)][at.column];
+    x[i] = pair.x, x[i + 2] = pair.y;
+  }
+}
+
+// The row of a tile that this thread names to stmatrix and ldmatrix.
+DEVICE int matrix_row(const Place& at) {
+  return 64 * (at.lane >> 4) + (at.thread >> 1 & 48) + (at.lane & 15);
+}
+
 DEVICE void store_shared(const Place& at, const Halves& h, Tile& tile) {
-  const int row = 64 * (at.lane >> 4) + (at.thread >> 1 & 48) + (at.lane & 15);
+  const int row = matrix_row(at);
   UNROLL
   for (int i = 0; i < 16; i += 4)
     store_matrices(&tile.rows[row + 32 * i], h[i], h[i + 1], h[i + 2], h[i + 3]);
 }
 
 DEVICE void load_shared(const Place& at, Halves& h, const Tile& tile) {
-  const int row = 64 * (at.lane >> 4) + (at.thread >> 1 & 48) + (at.lane & 15);
+  const int row = matrix_row(at);
   UNROLL
   for (int i = 0; i < 16; i += 4) load_matrices(h + i, &tile.rows[row + 32 * i]);
 }
@@ -221,10 +258,16 @@ DEVICE void store_global(const Place& at, const Halves& h, Tile& tile) {
 
 // Three FP16 products give nearly FP32. The small ones go first, because the sums truncate.
 template <bool TRANSPOSED>
-DEVICE void split_product(Fragment& d, const Halves& high, const Halves& low, const Tile& b_high,
-                          const Tile& b_low) {
+DEVICE void start_split_product(Fragment& d, const Halves& high, const Halves& low, const Tile& b_high,
+                                const Tile& b_low) {
   start_product<TRANSPOSED>(d, low, &b_high);
   start_product<TRANSPOSED>(d, high, &b_low);
   start_product<TRANSPOSED>(d, high, &b_high);
+}
+
+template <bool TRANSPOSED>
+DEVICE void split_product(Fragment& d, const Halves& high, const Halves& low, const Tile& b_high,
+                          const Tile& b_low) {
+  start_split_product<TRANSPOSED>(d, high, low, b_high, b_low);
   finish_products(d);
 }

@@ -1,50 +1,61 @@
-// Reading A and writing H. ALIGNMENT divides n: with 64 there are no edges, with 4 there are vectors.
+// Reading A and writing H. ALIGNMENT divides n: with 4 the copy engine can read A, with 64 H has no edges.
 
 struct Job {
   int matrix, index;
 
-  // Matrices go in groups, so that a panel is still in L2 when the next strip wants it.
-  DEVICE Job(u32 ticket, u32 batch, u32 tiles, u32 group_size) {
-    const u32 first = ticket / (group_size * tiles) * group_size, size = min(group_size, batch - first);
-    const u32 within = ticket - first * tiles;
-    index = within / size;
-    matrix = first + within % size;
-  }
+  DEVICE Job(u32 ticket, u32 batch) : matrix(ticket % batch), index(ticket / batch) {}
   DEVICE long long offset(int n) const { return (long long)matrix * n * n + 64 * index; }
 };
 
-// With one block to an SM nothing else hides the latency of device memory.
-DEVICE void prefetch_strip(const Place& at, const float* a, const Job& job, int n) {
-  const int column = 32 * (at.thread & 1);
-  if (64 * job.index + column >= n) return;
-  ROLLED
-  for (int row = at.rank * 128 + at.thread / 2; row < n; row += 128 * CLUSTER)
-    prefetch_to_l2(a + job.offset(n) + row * n + column);
-}
+// A strip comes through shared memory, so that it arrives while the registers still hold the one before it.
+struct Reader {
+  const float* a;
+  const TensorMap& boxes;  // of 64×32, unless the rows are not aligned
+  int n;
 
-// Through shared memory, so that it arrives while the registers still hold the strip before it.
-DEVICE void start_reading(Shared& s, const Place& at, const float* a, const Job& job, int n) {
-  constexpr int WIDTH = ALIGNMENT % 4 ? 1 : 4, ACROSS = 64 / WIDTH, DOWN = THREADS / ACROSS;
-  const int column = at.thread % ACROSS * WIDTH, first_row = at.thread / ACROSS;
-  const bool column_inside = ALIGNMENT == 64 || 64 * job.index + column < n;
-  const float* corner = a + job.offset(n);
-  ROLLED
-  for (int local = 0, top = 64 * at.rank; top < n; local++, top += 64 * CLUSTER) {
-    _Pragma("unroll 4")
-    for (int down = 0; down < 64; down += DOWN) {
-      const int row = first_row + down;
-      const bool inside = ALIGNMENT == 64 || (column_inside && top + row < n);
-      start_copy<4 * WIDTH>(&s.incoming[local][row][column],
-                            corner + (inside ? (u32)((top + row) * n + column) : 0), inside);
+  DEVICE void start(Shared& s, const Place& at, const Job& job) const {
+    if (ALIGNMENT > 1) {
+      const int top = 64 * (at.warp * CLUSTER + at.rank);
+      if (at.thread == 0) mbarrier_expect(&s.signals[ARRIVED], at.local((n + 63) / 64) * sizeof(Swizzled));
+      __syncwarp();
+      if (top < n && is_elected()) {
+        fence_async_shared();
+        UNROLL
+        for (int half = 0; half < 2; half++)
+          load_box(s.incoming[at.warp].halves[half], boxes, 64 * job.index + 32 * half, top, job.matrix,
+                   &s.signals[ARRIVED]);
+      }
+      return __syncwarp();
+    }
+    const int column = at.thread % 64;
+    const float* corner = a + job.offset(n);
+    ROLLED
+    for (int local = 0, top = 64 * at.rank; top < n; local++, top += 64 * CLUSTER) {
+      _Pragma("unroll 4")
+      for (int row = at.thread / 64; row < 64; row += 4) {
+        const bool inside = 64 * job.index + column < n && top + row < n;
+        start_copy(s.incoming[local].at(row, column), corner + (inside ? (u32)((top + row) * n + column) : 0),
+                   inside);
+      }
     }
   }
-}
 
-DEVICE void read_tile(const Shared& s, const Place& at, int slot, Fragment& x) {
+  // Ends in a block barrier.
+  DEVICE void finish(Shared& s, Phases& phases) const {
+    if (ALIGNMENT > 1)
+      phases.wait(s, ARRIVED);
+    else
+      finish_copies();
+    __syncthreads();
+  }
+};
+
+DEVICE void read_tile(Shared& s, const Place& at, int slot, Fragment& x) {
   UNROLL
   for (int i = 0; i < 32; i++) {
     if (side(i)) continue;
-    const float2 pair = *(const float2*)&s.incoming[at.group + 2 * slot][at.n(i)][at.column];
+    const float* first = s.incoming[at.group + 2 * slot].at(at.row + (i & 1), at.column);
+    const float2 pair = *(const float2*)(first + 256 * (i >> 2));
     x[i] = pair.x, x[i + 2] = pair.y;
   }
 }

@@ -13,9 +13,10 @@ pytest.importorskip("cuda.bindings.nvrtc")
 from harness.problems.qr_v2 import gallery
 from harness.problems.qr_v2.draws import Draws
 from harness.problems.qr_v2.residuals import fast_shares
-from seed_kernels.hopper import runtime
+from seed_kernels.hopper import runtime, strips
 from seed_kernels.hopper.kernel import custom_kernel
 from tests.support.hard_matrices import hard_matrices
+from tests.support.recipes import cook
 
 pytestmark = pytest.mark.gpu
 
@@ -40,7 +41,7 @@ def same(first, second):
 
 
 @pytest.mark.parametrize(
-    "n", [1, 2, 5, 16, 17, 33, 128, 129, 132, 191, 257, 384, 385, 448, 513, 576, 1025, 1088, 2052]
+    "n", [1, 2, 5, 16, 17, 33, 128, 129, 132, 160, 163, 191, 257, 384, 385, 448, 513, 576, 1025, 1088, 2052]
 )
 def test_sizes_off_the_list(n):
     a = normal(3, n)
@@ -60,6 +61,12 @@ def test_inputs_aimed_at_the_precision_guards(n):
 def test_errors_that_line_up(family, n):
     a = gallery.matrices(Draws(0, torch.device("cuda")), 4, n, family).contiguous()
     assert worst_share(a, custom_kernel(a)) < 1
+
+
+def test_smooth_columns_keep_their_sums_in_fp32():
+    dials = torch.tensor([[0.52, 0.36], [0.68, 0.38]], device="cuda") + 0.01 * normal(256, 2)
+    a = cook(["decay", "graded-rows"], dials, 512)
+    assert worst_share(a, custom_kernel(a)) < 0.3
 
 
 @pytest.mark.parametrize("zeroed", [["T_ERROR"], ["T_ERROR", "OWN_SHARE"]], ids=["rebuilt_t", "plain_panels"])
@@ -118,6 +125,19 @@ def test_result_depends_on_no_earlier_call_and_no_neighbour(batch, n):
     assert same(first, kept)
     assert same(custom_kernel(a), kept)
     assert same(custom_kernel(a[-1:]), [x[-1:] for x in kept])
+
+
+@pytest.mark.parametrize(("batch", "n"), [(3, 176), (300, 512), (20, 1024)])
+def test_workspace_may_hold_anything(batch, n, monkeypatch):
+    a = normal(batch, n)
+    expected, memory = custom_kernel(a), torch.empty(2 * a.numel() + 2**20, dtype=torch.int32, device="cuda")
+    monkeypatch.setattr(strips, "allocate", lambda *layout: memory)
+    for word in (-1, 1, 2):  # NaNs, and flags that say a panel is ready
+        memory.fill_(word)
+        custom_kernel(normal(batch, n))
+        assert same(custom_kernel(a), expected)  # on what another call has left
+        memory.fill_(word)
+        assert same(custom_kernel(a), expected)
 
 
 @pytest.mark.parametrize("n", [32, 352, 1024])
