@@ -1,7 +1,7 @@
 // The words through which the blocks of a launch keep in step.
 //
-// They lie in fresh memory. A memset ahead of the launch would cost a twentieth of a small call, so the first
-// block clears them, and then opens a gate for which the others wait.
+// They lie in fresh memory. A memset would be a second call to the driver, so the first block clears them,
+// and then opens a gate for which the others wait.
 
 struct Counters {
   // A pair of signalling NaNs, which no arithmetic leaves behind. Nor does this kernel: it shuts the gate.
@@ -27,8 +27,7 @@ struct Counters {
     __syncthreads();
   }
 
-  // Once for each strip, after its cluster has exchanged norms. So the last taker knows that all have
-  // started.
+  // Once for each strip, after its cluster has exchanged norms. So by the last, all are through the gate.
   DEVICE int take_ticket() const { return atomicAdd((int*)(words + 1), 1); }
   DEVICE void shut_after_last(int taken) const {
     if (taken == batch * tiles - 1) *words = 0;

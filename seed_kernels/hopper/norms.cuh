@@ -17,7 +17,7 @@ constexpr double ERROR_SHARE = 0.47;
 // Hence the longest column that may have MEDIUM, in units of √n·‖A‖₁. The next four are shares of it.
 constexpr double MEDIUM_LENGTH = ERROR_SHARE * 20 * EPS / (0.8 * 5e-4);
 constexpr double COARSE_SHARE = 0.5;     // COARSE rounds up to ten times where MEDIUM rounds four times
-constexpr double MEDIUM_PRODUCT = 0.33;  // the most for one entry of Tᵀ·Vᵀ·x
+constexpr double MEDIUM_PRODUCT = 0.25;  // the most for one entry of Tᵀ·Vᵀ·x
 constexpr double COARSE_PRODUCT = 0.2;
 constexpr double COARSE_LENGTH = 0.42;  // the most for the length of Vᵀ·x
 // In a column that a few entries dominate, roundings do not average out.

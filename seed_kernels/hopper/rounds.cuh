@@ -110,7 +110,7 @@ DEVICE int run_chain(Shared& s, const Place& at, int begin, int end) {
   return span.end;
 }
 
-// The top square of V has them in its first `stop` rows, on and above the diagonal.
+// V's top square has ones on its diagonal and zeros above it, in the first `stop` rows.
 DEVICE void set_ones_and_zeros(const Place& at, Fragment& x, int stop) {
   UNROLL
   for (int i = 0; i < 32; i++) {

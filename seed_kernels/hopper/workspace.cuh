@@ -1,6 +1,6 @@
 // Finished panels on their way from one strip to the later ones.
 
-enum Part { HIGH, LOW };
+enum Part { HIGH, LOW };  // of V's values; most strips need only the first
 
 // One matrix's part of the workspace. A panel is -Tᵀ and then each block's tiles of V, in the very
 // layout of shared memory, so that a block fetches its part with one instruction to the copy engine.
