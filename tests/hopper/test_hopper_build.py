@@ -1,10 +1,15 @@
 """What can be checked of the Hopper kernel without a GPU."""
 
+import runpy
+import sys
+
 import pytest
 import torch
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
+from harness.bundle import bundle
+from harness.sources import Source
 from seed_kernels.hopper import columns, runtime, strips
 from seed_kernels.hopper.kernel import custom_kernel
 
@@ -16,10 +21,17 @@ def test_small_kernel_compiles(size):
     assert columns.cubin(size).startswith(ELF)
 
 
-# Between them: alone and in a cluster, with and without edges.
-@pytest.mark.parametrize("n", [176, 1024])
-def test_strip_kernel_compiles(n):
-    assert strips.cubin(strips.variant(n)).startswith(ELF)
+# With the next test: alone and in a cluster, and both ways of reading A.
+def test_strip_kernel_compiles():
+    assert strips.cubin(strips.variant(1024)).startswith(ELF)
+
+
+def test_standalone_file_holds_all_that_the_compiler_needs(tmp_path):
+    file = tmp_path / "submission.py"
+    file.write_text(bundle(Source.read(runtime.FOLDER)), encoding="utf-8")
+    unpacked = sys.modules[runpy.run_path(file)["custom_kernel"].__module__].strips
+    assert unpacked is not strips
+    assert unpacked.cubin(unpacked.variant(131)).startswith(ELF)
 
 
 def test_compile_error_carries_the_log():
