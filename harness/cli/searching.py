@@ -101,6 +101,7 @@ def _remember_flags(state: "LocalState", flags: Mapping[str, Any]) -> None:
 
 
 def _announce(lab: "Lab", settings: "Settings", staff: "Staff", limits: Mapping[str, float]) -> None:
+    from harness.search.memory import steers
     from harness.search.planning import unpriced_models
 
     tell(
@@ -110,6 +111,8 @@ def _announce(lab: "Lab", settings: "Settings", staff: "Staff", limits: Mapping[
         tell(f"Proposing with {', '.join(agent.name for agent in staff.agents)}, {staff.seats} at a time.")
     else:
         tell("No model: only the tuner and the composer propose. Set OPENAI_API_KEY, --base-url or --agent.")
+        if steers(lab.history()):
+            tell("They do not read steers, so yours wait for a search with a model.")
     for name in unpriced_models(settings, staff):
         tell(f"The price of {name} is unknown, so tokens are capped. Give it under [prices] in harness.toml.")
     tell(f"Limits: {describe_limits(limits)}.")

@@ -14,9 +14,10 @@ SLOW = "import time\n\n\ndef custom_kernel(data):\n    time.sleep(0.002)\n    re
 
 
 def test_qr_with_no_key_from_search_to_import(tmp_path):
+    harness(tmp_path, "steer", "Try wider panels.")
     done = harness(tmp_path, "search", "--device", "cpu", "--max-candidates", "2", "--json")
     result, board = json.loads(done.stdout), harness_json(tmp_path, "leaderboard", "--all")
-    assert "No model" in done.stderr
+    assert "No model" in done.stderr and "do not read steers" in done.stderr
     assert (result["stopped"], result["evaluated"], result["usd"]) == ("max_candidates", 2, 0)
     assert result["best"] == board[0] and board[0]["verified"] and "CPU" in board[0]["device"]
     assert sorted(row["origin"] for row in board) == ["seed", "seed", "tuner", "tuner"]
