@@ -61,6 +61,16 @@ def case_log_ratios(pairing: Pairing, cases: Sequence[str]) -> list[float]:
     return [x for case, column in zip(pairing.cases, columns, strict=False) if case in cases for x in column]
 
 
+def case_ratios(pairing: Pairing) -> dict[str, tuple[float, float]]:
+    """Per case, the challenger's time over the incumbent's, and the relative standard error of that."""
+    samples = {case: case_log_ratios(pairing, [case]) for case in pairing.cases}
+    return {
+        case: (math.exp(statistics.fmean(sample)), _standard_error(sample))
+        for case, sample in samples.items()
+        if len(sample) > 1
+    }
+
+
 def _log_ratios(pairing: Pairing) -> list[Sequence[float]]:
     """The whole score's column, then each case's. Empty for a pairing that cannot be judged."""
     ours, theirs, width = pairing.challenger_us, pairing.incumbent_us, len(pairing.cases)
@@ -80,8 +90,11 @@ def _chance(sample: Sequence[float]) -> float:
     """Of a mean this low if the true one were zero."""
     if len(sample) < 2:
         return 1.0
-    error = max(statistics.stdev(sample), _LEAST_SPREAD) / math.sqrt(len(sample))
-    return student_cdf(statistics.fmean(sample) / error, len(sample) - 1)
+    return student_cdf(statistics.fmean(sample) / _standard_error(sample), len(sample) - 1)
+
+
+def _standard_error(sample: Sequence[float]) -> float:
+    return max(statistics.stdev(sample), _LEAST_SPREAD) / math.sqrt(len(sample))
 
 
 def student_cdf(t: float, degrees: int) -> float:

@@ -42,6 +42,7 @@ seams: |
   {% for number, line in lines %}
   {{ number }}|{{ line }}
   {% endfor %}
+wrote: Wrote {{ path }}. It has {{ total }} lines.
 deleted: Deleted {{ path }}.
 restored: 'The working copy is now {{ id }}: {{ names | join(", ") }}.'
 no_file: 'There is no file {{ path }}. The files are: {{ names | join(", ") }}.'
@@ -79,10 +80,13 @@ result: |
   Over these cases it takes {{ "%.3f" % ratio }} of the parent's time.
   {% endif %}
   {% if record.limit_shares %}
-  Worst share of each tolerance: {% for name, share in record.limit_shares.items() %}{{ name }} {{ "%.2g" % share }}{{ "" if loop.last else ", " }}{% endfor %}.
+  Worst share of each tolerance{{ ", the robustness set's harder inputs included" if record.verified }}: {% for name, share in record.limit_shares.items() %}{{ name }} {{ "%.2g" % share }}{{ "" if loop.last else ", " }}{% endfor %}.
   {% endif %}
   {% if paired %}
   Timed in alternation with {{ paired.incumbent[:8] }}, it took {{ "%.3f" % paired.ratio }} of that one's time: {{ "a confirmed gain" if paired.gain else "no confirmed gain" }}. Trust this over the figures above.
+  {% if paired_cases | length > 1 %}
+  By case: {% for name, (ratio, error) in paired_cases.items() %}{{ name }} {{ "%.2f ± %.2f" % (ratio, ratio * error) }}{{ "" if loop.last else "; " }}{% endfor %}.
+  {% endif %}
   {% endif %}
   {% if leader and leader.id == record.id %}
   It now leads the search.
@@ -91,7 +95,7 @@ result: |
   {% if record.verified %}
   Yours passed verification, which is also run for the fastest on a shape, so the composer can use it.
   {% else %}
-  Yours was not verified, which is no failure: that is run only after a confirmed gain, or for the fastest on a shape.
+  Yours was not verified, which is no failure: that is run only after a confirmed gain, or for a kernel that is the fastest on a shape by more than the noise.
   {% endif %}
   {% endif %}
   {% if left <= 3 %}

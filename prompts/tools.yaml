@@ -23,7 +23,7 @@ edit_file:
 replace_lines:
   about: >-
     Replace a range of lines, such as a whole function, without retyping the old text. Later lines shift,
-    so make several such edits from the bottom up.
+    so make several such edits from the bottom up. Take the numbers from `read_file` or an outline; do not count.
   path: The file.
   first_line: The first line to replace.
   last_line: The last line to replace. With first_line - 1, the text is inserted before first_line.
@@ -60,7 +60,7 @@ evaluate:
   case: Run only the cases whose names contain this text, such as a shape. By default, all.
 profile:
   about: Show where the working copy spends its time on one timed case.
-  case: The case's name, or a part of it.
+  case: The case's name. Of several that hold this text, the first is taken.
 name_idea:
   about: State your new idea. Only for an assignment that leaves the idea to you.
   name: Two to four words, such as split-k-update.

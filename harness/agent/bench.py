@@ -16,6 +16,7 @@ from harness.events import Assignment, Comparison
 from harness.proposing import Desk, Unavailable
 from harness.records import Record
 from harness.scoring import geometric_mean
+from harness.significance import case_ratios
 from harness.sources import ENTRY_FILE, ENTRY_FUNCTION, Source
 from harness.text import one_line
 
@@ -188,11 +189,13 @@ class Bench:
             case.us / before[case.name] for case in record.cases if before.get(case.name) and case.us > 0
         ]
         comparisons = [each for each in evidence.history.events(Comparison) if each.challenger == record.id]
+        paired = next((each for each in reversed(comparisons) if each.ranking == evidence.ranking), None)
         return self._say(
             "result",
             record=record,
             repeated=repeated,
-            paired=next((each for each in reversed(comparisons) if each.ranking == evidence.ranking), None),
+            paired=paired,
+            paired_cases=case_ratios(paired.pairing) if paired else {},
             before=before,
             ratio=geometric_mean(ratios) if ratios else None,
             leader=evidence.history.leader(evidence.ranking.name),

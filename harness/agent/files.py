@@ -91,7 +91,7 @@ class Files:
     def write_file(self, path: str, text: str) -> str:
         path = path.removeprefix("./")
         self.source = self.source.with_file(path, text)
-        return self._changed(path, 1, 1)
+        return self._say("wrote", path=path, total=len(lines_of(text)))
 
     def delete_file(self, path: str) -> str:
         path = path.removeprefix("./")

@@ -1,11 +1,13 @@
 """Ideas set against each other: what each may still gain, which are in the beam, and which should end."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.records import Record
+from harness.scoring import geometric_mean
 from harness.search.ledger import Family, Ledger, idea_of
-from harness.search.trail import FIRST_PACE, Progress, noise
+from harness.search.trail import FIRST_PACE, Progress, has_usable_score, noise
+from harness.significance import case_ratios
 
 SMALLEST, LARGEST = 3, 5  # ideas in the beam; pins may add to it
 HORIZON = 3.5  # a line's room is taken to be this many gains of its present size, give or take
@@ -57,6 +59,7 @@ def rank_ideas(ledger: Ledger) -> Beam:
         if best.id in ledger.lucky and (leader := ledger.history.leader(ledger.ranking)):
             is_own = name in map(idea_of, ledger.history.attempts(leader.id))
             bests[name] = leader if is_own else best
+    measured, bests = bests, {name: _as_paired(best, ledger) for name, best in bests.items()}
     first = min(bests, key=lambda name: bests[name].score_us or 0.0, default=None)
     top = bests[first] if first is not None else None
     bests = {name: best for name, best in bests.items() if top and len(best.cases) == len(top.cases)}
@@ -65,11 +68,30 @@ def rank_ideas(ledger: Ledger) -> Beam:
     ]
     leading = families[first].progress if first is not None else Progress()
     standings = [_stand(family, bests.get(name), top, fastest, leading) for name, family in families.items()]
+    standings = [replace(each, best=each.best and measured[each.name]) for each in standings]
     standings.sort(
         key=lambda s: (s.name != first, not s.family.pinned, not s.family.request, not s.on_trial, -s.promise)
     )
     size = max(LARGEST, 1 + sum(standing.family.pinned for standing in standings))
     return Beam(standings[0] if top else None, standings[:size], standings[size:], _appetite(leading))
+
+
+def _as_paired(record: Record, ledger: Ledger) -> Record:
+    """If it lost a pairing, with the times that this implies. They are for comparing, never for showing."""
+    lost = ledger.lucky.get(record.id)
+    winner = ledger.history.record(ledger.ranking, lost.incumbent) if lost else None
+    if not (lost and winner and has_usable_score(winner)):
+        return record
+    ratios, theirs = case_ratios(lost.pairing), {case.name: case.us for case in winner.cases}
+    if any(case.name not in ratios or case.name not in theirs for case in record.cases):
+        return record
+    cases = []
+    for case in record.cases:
+        ratio, error = ratios[case.name]
+        us = ratio * theirs[case.name]
+        cases.append(replace(case, us=us, stderr_us=error * us))
+    implied = replace(record, cases=tuple(cases), score_us=geometric_mean(case.us for case in cases))
+    return implied if has_usable_score(implied) else record
 
 
 def _appetite(leading: Progress) -> float:

@@ -86,7 +86,7 @@ class Ledger:
         self.seeds: list[Attempt] = []
         self.repairs: dict[str, list[Assignment]] = defaultdict(list)  # by parent
         self.outcomes: dict[str, Outcome] = defaultdict(Outcome)
-        self.lucky: set[str] = set()  # sources that timed faster than the leader, and paired slower
+        self.lucky: dict[str, Comparison] = {}  # by source: it looked faster, and paired slower
         self.architecture = ""
         self._read = 0
         self._now = 0.0
@@ -145,7 +145,7 @@ class Ledger:
             case Assignment() if event.ranking.name == self.ranking:
                 self._file_assignment(event)
             case Comparison() if event.ranking.name == self.ranking and event.ratio > 1:
-                self.lucky.add(event.challenger)
+                self.lucky[event.challenger] = max(event, self.lucky.get(event.challenger, event), key=_order)
             case AssignmentEnd():
                 self.outcomes[event.assignment].ended = True
             case Spend() if event.assignment:

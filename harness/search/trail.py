@@ -105,7 +105,7 @@ class Trail:
         assignment = self._history.event(Assignment, step.id)
         move = assignment.move if assignment else ""
         records = [r for each in step.attempts if (r := self._history.record(self._ranking, each.source))]
-        found = min(filter(_has_usable_score, records), key=_score, default=None)
+        found = min(filter(has_usable_score, records), key=_score, default=None)
         # Writing a known idea afresh says nothing on how its best kernel is coming along.
         afresh = bool(past.best and assignment and step.attempts and assignment.idea != step.attempts[0].idea)
         is_turn = not afresh and any(each.origin in ("model", "submitted") for each in step.attempts)
@@ -148,7 +148,7 @@ def _order(item: Step | Attempt) -> tuple[float, str]:
     return item.time, item.id
 
 
-def _has_usable_score(record: Record) -> bool:
+def has_usable_score(record: Record) -> bool:
     """An imported archive may hold times whose ratios overflow."""
     return bool(record.score_us) and all(1e-9 < case.us < 1e18 for case in record.cases)
 

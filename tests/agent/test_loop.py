@@ -286,10 +286,12 @@ def test_finish_waits_until_the_verdict_has_been_read(work):
 
 def test_a_verdict_explains_the_lead(work, desk):
     lucky = Source({"kernel.py": FASTER}).id
-    facts = {"pairing": Pairing(), "gain": False, "ratio": 1.01, "p_value": 0.7}
+    pairing = Pairing(("a", "b"), ((8, 12.75),) * 4, ((10, 10),) * 4)
+    facts = {"pairing": pairing, "gain": False, "ratio": 1.01, "p_value": 0.7}
     desk.history.add([Comparison(challenger=lucky, incumbent=desk.parent, ranking=desk.ranking, **facts)])
     result = work([together(edit("100", "50"), call("evaluate", note=""))]).requests[1].results[1]
     assert "took 1.010 of that one's time: no confirmed gain" in result
+    assert "By case: a 0.80 ± 0.00; b 1.27 ± 0.00." in result
     assert f"The leader is {desk.parent[:8]}" in result and "passed verification" in result
 
 

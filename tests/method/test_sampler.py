@@ -1,5 +1,6 @@
 import gc
 import itertools
+import math
 import weakref
 from collections import Counter
 from dataclasses import replace
@@ -11,8 +12,9 @@ from hypothesis import strategies as st
 from harness.events import Comparison, RunMark
 from harness.history import History
 from harness.records import Pairing
-from harness.search.beam import LARGEST, SMALLEST
+from harness.search.beam import LARGEST, SMALLEST, rank_ideas
 from harness.search.ideas import list_ideas
+from harness.search.ledger import open_ledger
 from harness.search.models import choose_model
 from harness.search.moves import REPAIRS
 from harness.search.sampler import STALL, Sampler, is_stalled
@@ -200,6 +202,19 @@ def test_a_lucky_timing_that_lost_its_pairing_is_no_parent(story):
     fields = {"challenger": lucky, "incumbent": leader, "gain": False, "ratio": 1.1, "p_value": 0.9}
     story.add(Comparison(ranking=RANKING, pairing=Pairing(), **fields))
     assert {assignment.parents for assignment in story.draws()} == {(leader,)}
+
+
+def test_ideas_are_compared_by_their_pairing_and_shown_with_their_own_times(story):
+    leader, lucky = story.turns("blocked", 80), story.turns("other", (60, 60, 90, 90))
+    assert "fastest idea" in story.ideas["other"].reason
+    rows = {"challenger_us": ((120, 120, 120, 60),) * 4, "incumbent_us": ((80,) * 4,) * 4}
+    fields = {"challenger": lucky, "incumbent": leader, "gain": False, "ratio": 1.26, "p_value": 0.9}
+    story.add(Comparison(ranking=RANKING, pairing=Pairing(tuple(CASES), **rows), **fields))
+    with open_ledger(story.history, RANKING.name) as ledger:
+        first, second = rank_ideas(ledger).members
+    assert (first.name, second.name, second.wins) == ("blocked", "other", (CASES[-1],))
+    assert math.exp(second.gap) == pytest.approx(1.261, abs=0.001)
+    assert second.best.score_us == story.ideas["other"].score_us == pytest.approx(73.5, abs=0.1)
 
 
 def test_work_is_aimed_away_from_cases_at_their_limit(story):
