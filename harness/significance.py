@@ -6,7 +6,7 @@ and the best of them is charged for how many there were, and for how often the e
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from harness.records import Pairing
@@ -57,18 +57,20 @@ def is_settled(pairing: Pairing) -> bool:
 
 def case_log_ratios(pairing: Pairing, cases: Sequence[str]) -> list[float]:
     """The challenger's times over the incumbent's, in every row of those cases."""
-    columns = _log_ratios(pairing)[-len(pairing.cases) :]
-    return [x for case, column in zip(pairing.cases, columns, strict=False) if case in cases for x in column]
+    return [x for case, column in _case_columns(pairing) if case in cases for x in column]
 
 
 def case_ratios(pairing: Pairing) -> dict[str, tuple[float, float]]:
     """Per case, the challenger's time over the incumbent's, and the relative standard error of that."""
-    samples = {case: case_log_ratios(pairing, [case]) for case in pairing.cases}
     return {
-        case: (math.exp(statistics.fmean(sample)), _standard_error(sample))
-        for case, sample in samples.items()
-        if len(sample) > 1
+        case: (math.exp(statistics.fmean(column)), _standard_error(column))
+        for case, column in _case_columns(pairing)
+        if len(column) > 1
     }
+
+
+def _case_columns(pairing: Pairing) -> Iterator[tuple[str, Sequence[float]]]:
+    return zip(pairing.cases, _log_ratios(pairing)[-len(pairing.cases) :], strict=False)
 
 
 def _log_ratios(pairing: Pairing) -> list[Sequence[float]]:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import cast
 
+from harness.board import event_order
 from harness.events import (
     Assignment,
     AssignmentEnd,
@@ -67,10 +68,6 @@ class Outcome:
     ended: bool = False
 
 
-def _order(event: Event) -> tuple[float, str]:
-    return event.time, event.id
-
-
 def idea_of(attempt: Attempt) -> str:
     return COMPOSITION if attempt.origin == "composer" else attempt.idea or UNNAMED
 
@@ -113,7 +110,7 @@ class Ledger:
         """Assignments in flight by idea. One that has yet to name its idea counts under the empty name."""
         named = ((assignment, self.outcomes[assignment.id].attempts) for assignment in self.in_flight())
         return Counter(
-            idea_of(max(attempts, key=_order)) if attempts else assignment.idea
+            idea_of(max(attempts, key=event_order)) if attempts else assignment.idea
             for assignment, attempts in named
         )
 
@@ -145,13 +142,14 @@ class Ledger:
             case Assignment() if event.ranking.name == self.ranking:
                 self._file_assignment(event)
             case Comparison() if event.ranking.name == self.ranking and event.ratio > 1:
-                self.lucky[event.challenger] = max(event, self.lucky.get(event.challenger, event), key=_order)
+                known = self.lucky.get(event.challenger, event)
+                self.lucky[event.challenger] = max(event, known, key=event_order)
             case AssignmentEnd():
                 self.outcomes[event.assignment].ended = True
             case Spend() if event.assignment:
                 self.outcomes[event.assignment].spends.append(event)
             case IdeaDecision():
-                bisect.insort(self._decisions[event.name], event, key=_order)
+                bisect.insort(self._decisions[event.name], event, key=event_order)
                 self._changed.add(event.name)
             case RunMark() if event.action != "alive":
                 self._run_since = max(self._run_since, event.time)
@@ -171,7 +169,7 @@ class Ledger:
         if attempt.assignment:
             self.outcomes[attempt.assignment].attempts.append(attempt)
         if attempt.origin == "seed":
-            bisect.insort(self.seeds, attempt, key=_order)
+            bisect.insort(self.seeds, attempt, key=event_order)
 
     def _file_measurement(self, measurement: Measurement) -> None:
         verdict = measurement.verdict
@@ -189,9 +187,9 @@ class Ledger:
 
     def _file_assignment(self, assignment: Assignment) -> None:
         if assignment.proposer == "advisor":
-            bisect.insort(self.advice, assignment, key=_order)
+            bisect.insort(self.advice, assignment, key=event_order)
         if assignment.proposer not in AUTOMATIC:
-            bisect.insort(self.assignments, assignment, key=_order)
+            bisect.insort(self.assignments, assignment, key=event_order)
             if assignment.idea:
                 self._trail(assignment.idea).add(assignment.id, assignment)
             if assignment.move == "repair" and assignment.parents:

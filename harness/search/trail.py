@@ -4,6 +4,7 @@ import bisect
 import math
 from dataclasses import dataclass, field, replace
 
+from harness.board import event_order
 from harness.events import Assignment, Attempt
 from harness.history import History
 from harness.records import CaseTime, Record
@@ -80,9 +81,9 @@ class Trail:
             if step.time < math.inf:
                 del self._steps[self._forget_from(step)]
             step.time = event.time
-            bisect.insort(self._steps, step, key=_order)
+            bisect.insort(self._steps, step, key=event_order)
         if isinstance(event, Attempt):
-            bisect.insort(step.attempts, event, key=_order)
+            bisect.insort(step.attempts, event, key=event_order)
             if event.origin == "tuner":
                 self.tuned.add(event.source)
         self._forget_from(step)
@@ -97,7 +98,7 @@ class Trail:
         return self._after[count - 1] if count else Progress()
 
     def _forget_from(self, step: Step) -> int:
-        position = bisect.bisect_left(self._steps, _order(step), key=_order)
+        position = bisect.bisect_left(self._steps, event_order(step), key=event_order)
         del self._after[position:]
         return position
 
@@ -142,10 +143,6 @@ class Trail:
             lines[worked] = _keep_better(line, found, move == "simplify", step.time)
         fastest, *forks = sorted(lines, key=lambda line: _score(line.best))[:LINES]
         return replace(fastest, forks=tuple(forks)) if forks else fastest
-
-
-def _order(item: Step | Attempt) -> tuple[float, str]:
-    return item.time, item.id
 
 
 def has_usable_score(record: Record) -> bool:
