@@ -21,9 +21,10 @@ def test_small_kernel_compiles(size):
     assert columns.cubin(size).startswith(ELF)
 
 
-# With the next test: alone and in a cluster, and both ways of reading A.
-def test_strip_kernel_compiles():
-    assert strips.cubin(strips.variant(1024)).startswith(ELF)
+# Between them: alone and in a cluster, with and without edges. The next test has unaligned rows.
+@pytest.mark.parametrize("n", [176, 1024])
+def test_strip_kernel_compiles(n):
+    assert strips.cubin(strips.variant(n)).startswith(ELF)
 
 
 def test_standalone_file_holds_all_that_the_compiler_needs(tmp_path):
