@@ -52,7 +52,8 @@ HANGS = job("open('started', 'w').close(); time.sleep(600)")
 
 
 def has_started(root):
-    return any(Path(root).glob("**/scratch/started"))
+    # os.walk passes over a folder that vanishes meanwhile, where a recursive glob raises.
+    return any(Path(folder).name == "scratch" and "started" in files for folder, _, files in os.walk(root))
 
 
 @pytest.mark.parametrize(
