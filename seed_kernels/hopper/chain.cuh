@@ -45,8 +45,6 @@ struct Span {
   }
 };
 
-constexpr int COLUMN_HANDLERS = 192;  // the updater and the two warps that carry rows
-
 // High and low of four values. Against two such vectors, one mma's k = 16 gives all four partial products.
 DEVICE uint4 split_four(const float (&v)[4]) {
   const u32 a = pack_halves(v[0], v[1]), b = pack_halves(v[2], v[3]);

@@ -48,7 +48,7 @@ DEVICE float moved(float x) {
 }
 
 // Zeros that the optimiser cannot see through. It would write them once for each way out of a loop.
-DEVICE void forget(float (&x)[32]) {
+DEVICE void clear(float (&x)[32]) {
   UNROLL
   for (int i = 0; i < 32; i += 2) asm volatile("mov.b64 {%0, %1}, 0;" : "=f"(x[i]), "=f"(x[i + 1]));
 }

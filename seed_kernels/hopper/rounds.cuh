@@ -142,7 +142,7 @@ DEVICE float2 combine_columns(Shared& s, const Place& at, const Panels& panels, 
   const float2 factor =
       make_float2(s.output_factor[at.column] * (1 / LIFT), s.output_factor[at.column + 1] * (1 / LIFT));
   UNROLL  // which frees their registers for the chain
-  for (int slot = 0; slot < SLOTS; slot++) forget(strip.x[slot]);
+  for (int slot = 0; slot < SLOTS; slot++) clear(strip.x[slot]);
   float2 squares = make_float2(0.f, 0.f);
   ROLLED
   for (int slot = strip.count - 1; slot >= 0; slot--) {

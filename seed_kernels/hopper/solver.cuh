@@ -117,6 +117,8 @@ struct ColumnCarrier {
   }
 
   DEVICE void carry(Shared& s, const Span& span, int half, PivotBlock& block) {
+    // These warps need no columns, but racecheck loses track of barriers that some warps leave out.
+    arrive_threads(COLUMNS_READY, THREADS);
     float removed[4], multiplier[4];
     UNROLL
     for (int j = 0; j < 4; j++) own.gram[j] += due[j];
@@ -172,7 +174,7 @@ struct RowCarrier {
     UNROLL
     for (int j = 0; j < 4; j++) tau[j] = -block.lead[j] * block.inverse_beta[j];
     if (i == 0) write_four(&s.new_tau[span.first], tau);
-    sync_threads(COLUMNS_READY, COLUMN_HANDLERS);
+    sync_threads(COLUMNS_READY, THREADS);
     const int word = 2 * (span.rotated(i) & PAIR_OF_ROWS) + (span.first >> 2 & 2) + (i & 1);
     UNROLL  // volatile, or ptxas waits for each before it asks for the next
     for (int j = 3; j >= 0; j--) x[j] = ((const volatile float*)s.top_columns[j])[word];

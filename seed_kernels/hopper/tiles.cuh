@@ -178,12 +178,6 @@ DEVICE float power_of_two(int exponent) { return __int_as_float((exponent + 127)
 
 DEVICE float inverse_of_power(float power) { return __int_as_float((254 << 23) - __float_as_int(power)); }
 
-// Unlike forget, this lets the compiler fold the zeros into their first use.
-DEVICE void clear(Fragment& x) {
-  UNROLL
-  for (int i = 0; i < 32; i++) x[i] = 0.f;
-}
-
 DEVICE void scale_columns(Fragment& x, float2 factor) {
   UNROLL
   for (int i = 0; i < 32; i++) x[i] *= side(i) ? factor.y : factor.x;

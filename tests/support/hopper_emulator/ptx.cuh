@@ -16,7 +16,7 @@ inline int thread_index() { return threadIdx.x; }
 inline bool is_elected() { return __ballot_sync(ALL_LANES, true) && threadIdx.x % 32 == 0; }
 inline void* pinned(void* shared) { return shared; }
 inline float moved(float x) { return x; }
-inline void forget(float (&x)[32]) { memset(x, 0, sizeof x); }
+inline void clear(float (&x)[32]) { memset(x, 0, sizeof x); }
 inline void read_four(const void* shared, float* v) { memcpy(v, shared, 16); }
 inline void write_four(float* shared, const float* v) { memcpy(shared, v, 16); }
 
