@@ -1,6 +1,6 @@
-"""Breeds structured matrices towards the Hopper kernel's limits, and prints the worst that it finds.
+"""Breeds structured matrices towards a seed's limits, and prints the worst that it finds.
 
-python -m benchmarks.qr.fuzz --seconds 60
+python -m benchmarks.qr.fuzz --seconds 60 [--kernel searched] [--timed-shapes]
 """
 
 import argparse
@@ -12,8 +12,8 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.qr.seeds import TIMED_BATCHES, add_kernel_flag, kernel_of
 from harness.problems.qr_v2.residuals import fast_shares
-from seed_kernels.hopper.kernel import custom_kernel
 from tests.support.problems.recipes import BASES, DIALS_PER_WORD, JOINS, STEPS, cook
 
 SIZES = (3, 32, 100, 129, 176, 256, 352, 448, 476, 512, 576, 768, 1024, 1536, 2048, 4096)
@@ -68,26 +68,28 @@ def breed(dice, parent):
     return [word for phrase in phrases for word in phrase], dice.choice((0.01, 0.05, 0.3))
 
 
-def try_batch(recipe, spread, n, device):
-    """The number of matrices, and the worst of them for each limit."""
+def try_batch(kernel, recipe, spread, count, n, device):
+    """The worst of the matrices for each limit."""
     words, centre = zip(*recipe, strict=True)
-    count = max(1, min(256, 2**23 // n**2))
     centre = torch.tensor(centre, device=device).expand(count, -1, -1)
     dials = centre + spread * torch.randn_like(centre)
     dials = 1 - (dials % 2 - 1).abs()  # reflected at both ends
     a = cook(words, dials, n)
-    worst = fast_shares(a, *custom_kernel(a)).nan_to_num(torch.inf).max(dim=0)
+    worst = fast_shares(a, *kernel(a)).nan_to_num(torch.inf).max(dim=0)
     found = zip(worst.values.tolist(), LIMITS, dials[worst.indices].tolist(), strict=True)
-    return count, [Find(share, limit, n, list(words), own) for share, limit, own in found]
+    return [Find(share, limit, n, list(words), own) for share, limit, own in found]
 
 
-def search(seconds, sizes, seed, device, starts=()):
-    """Keeps the worst find for each limit, size and base, so that no one weakness draws all the effort."""
+def search(kernel, seconds, batches, seed, device, starts=()):
+    """Keeps the worst find for each limit, size and base, so that no one weakness draws all the effort.
+
+    `batches` gives the batch for each n.
+    """
     dice, worst, matrices = random.Random(seed), {}, 0
     torch.manual_seed(seed)
-    for n in sizes:
-        custom_kernel(torch.eye(n, device=device)[None])  # builds it
-    waiting, end = list(starts), time.monotonic() + seconds
+    for n, count in batches.items():
+        kernel(torch.eye(n, device=device).repeat(count, 1, 1))  # builds it
+    waiting, end = [start for start in starts if start.n in batches], time.monotonic() + seconds
     while time.monotonic() < end:
         if waiting:
             start = waiting.pop()
@@ -96,11 +98,10 @@ def search(seconds, sizes, seed, device, starts=()):
             rivals = dice.sample(list(worst.values()), min(len(worst), 12))
             parent = max(rivals, key=lambda find: find.share, default=None)
             parent = None if dice.random() < FRESH_SHARE else parent
-            n = parent.n if parent and dice.random() < 0.7 else dice.choice(sizes)
+            n = parent.n if parent and dice.random() < 0.7 else dice.choice(list(batches))
             recipe, spread = breed(dice, parent)
-        count, finds = try_batch(recipe, spread, n, device)
-        matrices += count
-        for find in finds:
+        matrices += batches[n]
+        for find in try_batch(kernel, recipe, spread, batches[n], n, device):
             niche = find.limit, n, find.words[0]
             worst[niche] = max(find, worst.get(niche, find), key=lambda each: each.share)
     return matrices, sorted(worst.values(), key=lambda find: -find.share)
@@ -108,15 +109,19 @@ def search(seconds, sizes, seed, device, starts=()):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    add_kernel_flag(parser)
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
+    parser.add_argument("--timed-shapes", action="store_true", help="the timed batches and sizes instead")
     parser.add_argument("--device", type=torch.device, default="cuda")
     parser.add_argument("--save", type=Path, help="write the finds to this file")
     parser.add_argument("--start", type=Path, help="begin with the finds in this file")
     arguments = parser.parse_args()
     starts = [Find(**find) for find in json.loads(arguments.start.read_text())] if arguments.start else []
-    matrices, finds = search(arguments.seconds, arguments.sizes, arguments.seed, arguments.device, starts)
+    batches = {n: max(1, min(256, 2**23 // n**2)) for n in arguments.sizes}
+    kernel, batches = kernel_of(arguments.kernel), TIMED_BATCHES if arguments.timed_shapes else batches
+    matrices, finds = search(kernel, arguments.seconds, batches, arguments.seed, arguments.device, starts)
     if arguments.save:
         arguments.save.write_text(json.dumps([asdict(find) for find in finds]))
     print(f"The largest share of each limit at each size, in {matrices:,} matrices")

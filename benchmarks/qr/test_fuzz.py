@@ -3,8 +3,6 @@
 import pytest
 import torch
 
-pytest.importorskip("cuda.bindings.nvrtc")
-
 from benchmarks.qr import fuzz
 from tests.support.problems.recipes import BASES, DIALS_PER_WORD, JOINS, STEPS, cook
 
@@ -22,10 +20,9 @@ def test_every_word_gives_finite_matrices_at_both_ends_of_its_dials(n):
         assert a.isfinite().all(), words
 
 
-def test_it_tells_a_sloppy_kernel_from_a_right_one(monkeypatch):
-    def worst():
-        return fuzz.search(0.5, [8], 0, torch.device("cpu"))[1][0].share
+def test_it_tells_a_sloppy_kernel_from_a_right_one():
+    def worst(kernel):
+        return fuzz.search(kernel, 0.5, {8: 256}, 0, torch.device("cpu"))[1][0].share
 
-    assert worst() < 1
-    monkeypatch.setattr(fuzz, "custom_kernel", lambda a: torch.geqrf(a.half().float()))
-    assert worst() > 1
+    assert worst(torch.geqrf) < 1
+    assert worst(lambda a: torch.geqrf(a.half().float())) > 1
