@@ -1,6 +1,7 @@
 """How long an edit waits for its times, and how busy four agents keep the device.
 
-    python -m benchmarks.evaluator.inner_loop [--kernel FILE] [--case TEXT] [--candidates N] [--device D]
+    python -m benchmarks.evaluator.inner_loop one-case [--kernel FILE] [--case TEXT] [--device D]
+    python -m benchmarks.evaluator.inner_loop four-agents [--kernel FILE] [--gpu-minutes M] [--device D]
 
 The model is scripted: it answers at once, and changes only a comment.
 """
@@ -32,7 +33,7 @@ def one_case(root: Path, kernel: Path, case: str, device: str) -> None:
     print(f"One case, built, as a fresh command: {time.monotonic() - start:.1f} s")
 
 
-def four_agents(root: Path, kernel: Path, candidates: int, device: str) -> None:
+def four_agents(root: Path, kernel: Path, minutes: float, device: str) -> None:
     numbers = itertools.count()
 
     def answer(request):
@@ -46,17 +47,7 @@ def four_agents(root: Path, kernel: Path, candidates: int, device: str) -> None:
 
     with ScriptedModel(answer) as model:
         flags = ("--base-url", model.url, "--model", "scripted", "--agents", 4, "--no-tune", "--no-compose")
-        harness(
-            root,
-            "search",
-            "--device",
-            device,
-            "--seed-kernel",
-            kernel,
-            "--max-candidates",
-            candidates,
-            *flags,
-        )
+        harness(root, "search", "--device", device, "--seed-kernel", kernel, "--gpu-minutes", minutes, *flags)
     with Archive(Workspace(root).candidates) as archive:
         history = archive.history()
         start = history.events(Assignment)[0].time
@@ -68,15 +59,17 @@ def four_agents(root: Path, kernel: Path, candidates: int, device: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=("one-case", "four-agents"))
     parser.add_argument("--kernel", type=Path, default=ROOT / "seed_kernels" / "blocked_triton.py")
     parser.add_argument("--case", default="40x352 dense")
-    parser.add_argument("--candidates", type=int, default=8)
+    parser.add_argument("--gpu-minutes", type=float, default=1.4, help="of the search, with its seeds")
     parser.add_argument("--device", default="cuda")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        one_case(Path(folder), given.kernel.resolve(), given.case, given.device)
-        if given.candidates:
-            four_agents(Path(folder), given.kernel.resolve(), given.candidates, given.device)
+        if given.what == "one-case":
+            one_case(Path(folder), given.kernel.resolve(), given.case, given.device)
+        else:
+            four_agents(Path(folder), given.kernel.resolve(), given.gpu_minutes, given.device)
 
 
 if __name__ == "__main__":
