@@ -2,7 +2,7 @@
 
 python -m benchmarks.evaluator.plain_timing FOLDER KERNEL.py
 
-The plain loop runs the kernel in this process, with no sandbox.
+The plain loop runs the kernel in this process, with no sandbox: in a row, and with a wait after each call.
 """
 
 import argparse
@@ -43,17 +43,23 @@ def main() -> None:
     sys.path.append(str(given.kernel.parent))
     kernel = importlib.import_module(given.kernel.stem).custom_kernel
     for case, ours in zip(problem.benchmarks("cuda"), verdict.cases, strict=False):
-        plain = plain_us(kernel, *oracle.generate(case, 1, torch.device("cuda")))
-        print(f"{case.name}: {ours.us:,.0f} µs, plain {plain:,.0f}, {ours.us / plain - 1:+.1%}", flush=True)
+        (data,) = oracle.generate(case, 1, torch.device("cuda"))
+        plain = {"in a row": plain_us(kernel, data, False), "one at a time": plain_us(kernel, data, True)}
+        cells = (f"{way} {us:,.0f} ({ours.us / us - 1:+.1%})" for way, us in plain.items())
+        print(f"{case.name}: {ours.us:,.0f} µs; {'; '.join(cells)}", flush=True)
 
 
-def plain_us(kernel: Callable[[Tree], Tree], data: Tree) -> float:
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(CALLS + 1)]
-    for mark in marks:
-        kernel(tree_map(lambda leaf: leaf, data))  # in new containers, where a kernel might leave its work
-        mark.record()
+def plain_us(kernel: Callable[[Tree], Tree], data: Tree, waits: bool) -> float:
+    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(CALLS)]
+    for start, end in marks:
+        fresh = tree_map(lambda leaf: leaf, data)  # a kernel might leave its work in the containers
+        start.record()
+        kernel(fresh)
+        end.record()
+        if waits:
+            end.synchronize()
     torch.cuda.synchronize()
-    return 1e3 * statistics.median(map(torch.cuda.Event.elapsed_time, marks, marks[1:]))
+    return 1e3 * statistics.median(start.elapsed_time(end) for start, end in marks)
 
 
 if __name__ == "__main__":
