@@ -55,6 +55,7 @@ compile:
   kernel: Show only the kernels whose names contain this text.
   listing: Show the first such kernel's code instead, as sass, or for Triton also ttgir or ptx.
   first_line: Of the listing. From 1, the default.
+  matching: List only the lines that contain this text, such as BAR or STL, each with its number.
 sanitize:
   about: >-
     Run one call under compute-sanitizer, and see the source lines of bad memory accesses. It holds the device for ten

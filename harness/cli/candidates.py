@@ -147,6 +147,7 @@ def compile_(
     name: Annotated[str, typer.Option("--kernel", metavar="TEXT", help="Only GPU kernels named so.")] = "",
     listing: Annotated[str, typer.Option(metavar="sass|ttgir|ptx", help="Show the first one's code.")] = "",
     first_line: Annotated[int, typer.Option(metavar="N", min=1, help="Of the listing.")] = 1,
+    matching: Annotated[str, typer.Option(metavar="TEXT", help="List only the lines that hold this.")] = "",
     as_json: Json = False,
 ) -> None:
     """Build a kernel without using the GPU, and show errors, registers and spills."""
@@ -160,6 +161,7 @@ def compile_(
             kernel=name,
             tool=listing,
             first_line=first_line,
+            matching=matching,
             architecture=architecture,
         )
         findings = lab.probe(probe)

@@ -31,6 +31,7 @@ class Probe:
     kernel: str = ""  # part of a GPU kernel's name: the one to profile by source line, or to list
     tool: str = ""  # the sanitizer's, or the form of a listing, such as sass
     first_line: int = 1  # of a listing
+    matching: str = ""  # text that a listing's lines must hold
     architecture: str = ""  # to compile for, such as sm_80; by default the device's
 
     @property

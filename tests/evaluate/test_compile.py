@@ -1,5 +1,6 @@
 """Builds for a GPU on a machine that need not have one, in the real sandbox."""
 
+import shutil
 from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
@@ -152,8 +153,24 @@ for _ in range(2):
     assert host.probe(Probe("script", source, script=script)).text.split() == ["2", "2"]
 
 
+@pytest.mark.skipif(not (shutil.which("ninja") and shutil.which("c++")), reason="needs ninja and a compiler")
+def test_an_extension_is_named_once_it_is_built(host):
+    text = """
+from torch.utils.cpp_extension import load_inline
+
+load_inline("shortcut", "int one() { return 1; }", is_python_module=False, no_implicit_headers=True)
+custom_kernel = print
+"""
+    findings = host.probe(replace(PROBE, source=Source({"kernel.py": text})), TARGET)
+    assert findings.text.endswith("The extension shortcut was built.")
+
+
 def test_listings(host):
-    assert "STG" in host.probe(replace(PROBE, kernel="plain", tool="sass"), TARGET).text
+    sass = replace(PROBE, kernel="plain", tool="sass")
+    code = host.probe(sass, TARGET).text.splitlines()[1:]
+    (store,) = host.probe(replace(sass, matching="stg"), TARGET).text.splitlines()[1:]
+    number, line = store.split(": ")
+    assert "STG" in line and code[int(number) - 1] == line
     triton = (
         "import triton\nimport triton.language as tl\n\n@triton.jit\ndef fill(out):\n"
         "    tl.store(out + tl.arange(0, 64), 1.0)\n\ndef custom_kernel(data):\n    fill[(1,)](data)\n"

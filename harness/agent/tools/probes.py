@@ -31,10 +31,17 @@ class Probes:
     _count = 0
 
     def compile(
-        self, case: str = "", architecture: str = "", kernel: str = "", listing: str = "", first_line: int = 1
+        self,
+        case: str = "",
+        architecture: str = "",
+        kernel: str = "",
+        listing: str = "",
+        first_line: int = 1,
+        matching: str = "",
     ) -> str:
-        details = {"architecture": architecture, "kernel": kernel, "tool": listing, "first_line": first_line}
-        probe = self._probe("compile", cases=self._cases(case) if case else (), **details)
+        details = {"kernel": kernel, "tool": listing, "first_line": first_line, "matching": matching}
+        cases = self._cases(case) if case else ()
+        probe = self._probe("compile", cases=cases, architecture=architecture, **details)
         self.context.say("compiling")
         findings = self.context.probe(probe)
         if not findings.ok:

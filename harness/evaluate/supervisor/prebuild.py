@@ -51,7 +51,8 @@ def prebuild(
 def compile_report(pool: DevicePool, target: Target, probe: Probe, work_dir: WorkDir) -> Findings:
     if probe.architecture:
         target = replace(target, card={**target.card, **_properties_of(probe.architecture)})
-    listing = {"name": probe.kernel, "form": probe.tool, "first_line": probe.first_line}
+    listing: Message = {"name": probe.kernel, "form": probe.tool}
+    listing |= {"first_line": probe.first_line, "matching": probe.matching}
     reply = _build(pool, target, probe.source, work_dir, probe.cases, listing)
     return Findings(reply["text"], ok=reply.get("ok") is True)
 

@@ -36,7 +36,9 @@ class _Kernel:
     texts: dict[str, Any] = field(default_factory=dict)  # Triton's stages, such as ttgir and ptx
 
 
-def report(built: Built, gpu: AbsentGpu, modules: str, name: str, form: str, first_line: int) -> Message:
+def report(
+    built: Built, gpu: AbsentGpu, modules: str, name: str, form: str, first_line: int, matching: str
+) -> Message:
     failures = list(dict.fromkeys(diagnostics.describe(error, modules) for error in built.errors))
     errors = [message for status, message in failures if status == "build_error"]
     lines = [f"It does not build:\n{message}" for message in errors[:MAX_ERRORS]]
@@ -53,7 +55,7 @@ def report(built: Built, gpu: AbsentGpu, modules: str, name: str, form: str, fir
             f"{len(kernels)} kernels were built. Their details take cuobjdump, which is not installed."
         )
     elif form:
-        lines += _listing(kernels, form, first_line)
+        lines += _listing(kernels, form, first_line, matching)
     else:
         usage = [_usage(kernel, gpu.properties["shared_memory_per_block_optin"]) for kernel in kernels]
         errors += [line for line, fits in usage if not fits]
@@ -63,8 +65,15 @@ def report(built: Built, gpu: AbsentGpu, modules: str, name: str, form: str, fir
         if len(rows) > MAX_KERNELS:
             lines.append(f"... and {len(rows) - MAX_KERNELS} more. Name a kernel or a case to see those.")
     if not form:
+        lines += [f"The extension {name} was built." for name in _extensions()]
         lines += _warnings(gpu.nvrtc_logs, kernels)
     return {"text": "\n".join(lines), "ok": not errors}
+
+
+def _extensions() -> list[str]:
+    """Those of `load_inline` that this process has loaded."""
+    folder = re.escape(os.environ["TORCH_EXTENSIONS_DIR"])
+    return sorted(set(re.findall(rf"{folder}/.*/(\w+)\.so$", Path("/proc/self/maps").read_text(), re.M)))
 
 
 def _warnings(nvrtc_logs: Sequence[str], kernels: Sequence[_Kernel]) -> list[str]:
@@ -103,7 +112,7 @@ def _usage(kernel: _Kernel, most_shared: int) -> tuple[str, bool]:
     ), fits
 
 
-def _listing(kernels: Sequence[_Kernel], form: str, first_line: int) -> list[str]:
+def _listing(kernels: Sequence[_Kernel], form: str, first_line: int, matching: str) -> list[str]:
     kernel = kernels[0]
     lines = [f"{kernel.name}, the first of {len(kernels)} that match."] if len(kernels) > 1 else []
     if form == "sass":
@@ -120,10 +129,16 @@ def _listing(kernels: Sequence[_Kernel], form: str, first_line: int) -> list[str
         return [
             f"There is no {form} for {kernel.name}. Every kernel has sass, and Triton's have ttgir and ptx."
         ]
-    start = max(first_line, 1) - 1
-    lines += code[start : start + LISTING_LINES]
-    if len(code) > start + LISTING_LINES:
-        lines.append(f"Of {len(code)} lines, the next is {start + LISTING_LINES + 1}.")
+    wanted = [
+        (number, line)
+        for number, line in enumerate(code, 1)
+        if number >= first_line and matching.lower() in line.lower()
+    ]
+    lines += [f"{number}: {line}" if matching else line for number, line in wanted[:LISTING_LINES]]
+    if len(wanted) > LISTING_LINES:
+        lines.append(f"Of {len(code)} lines, the next is {wanted[LISTING_LINES][0]}.")
+    elif matching and not wanted:
+        lines.append(f"No line holds {matching!r}.")
     return lines
 
 
