@@ -8,6 +8,7 @@ import threading
 from dataclasses import replace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,9 +17,11 @@ from harness.core.sources import Source
 from harness.evaluate import diagnostics
 from harness.evaluate.channel import Channel, Garbled
 from harness.evaluate.faults import CandidateFault, MachineFault
+from harness.evaluate.judge.device import Device
 from harness.evaluate.processes import work_dirs as folders
 from harness.evaluate.supervisor import device_slot as slot
 from harness.evaluate.supervisor import static
+from harness.problems.protocol import Case
 from harness.results import significance
 
 ENTRY = "def custom_kernel(data): ...\n"
@@ -188,3 +191,10 @@ def test_a_cache_outlives_its_command(tmp_path):
     first.close()
     assert has_cache(second, source)
     second.close()
+
+
+@pytest.mark.parametrize(("size", "us"), [(0, 0), (160_000, 2), (300_000_000, 100)])
+def test_a_gpus_roofline_is_no_less_than_a_launch(size, us):
+    device = Device(torch.device("cpu"))
+    device.on_gpu, device.bytes_per_second = True, 3e12
+    assert device.roofline(Case("any", {}, least_bytes=size)) == pytest.approx(us / 1e6)

@@ -23,6 +23,7 @@ from harness.problems.protocol import Case
 _CANARY_BYTES = 256 << 20
 _CANARY_STEPS = 64  # together longer than the slice of time that the driver gives a process
 _CANARY_LIMIT = 1.25
+_LAUNCH_SECONDS = 2e-6  # without it, a tiny case seems to have the most to gain however fast it is
 
 
 def choose_devices(wanted: str) -> list[torch.device]:
@@ -110,7 +111,8 @@ class Device:
             torch.empty(size, dtype=torch.uint8, device=self.torch_device)
 
     def roofline(self, case: Case) -> float:
-        return max(case.least_bytes / self.bytes_per_second, case.least_flops / self.flops)
+        work = max(case.least_bytes / self.bytes_per_second, case.least_flops / self.flops)
+        return max(work, _LAUNCH_SECONDS) if work and self.on_gpu else work
 
     def least_possible(self, size: int) -> float:
         """Seconds that moving so many bytes takes at least, with every doubt in the kernel's favour."""
