@@ -79,7 +79,7 @@ run_script:
     gets it with `from candidate.other import kernel as other`. It is built in advance, as the working copy is.
   on_host: >-
     Run it on the CPU, at once and without the device. There it can try an algorithm in PyTorch, run Triton kernels in
-    the interpreter on small CPU tensors, or build C++ with g++.
+    the interpreter on small CPU tensors, or build C++ with g++ as a shared library for ctypes. A linked program cannot be run.
 evaluate:
   about: >-
     Build, test and time the working copy, and archive it with the result. Without `case`, it gets a score,

@@ -106,6 +106,12 @@ def custom_kernel(data):
     assert findings.ok and "'setmaxnreg' ignored" in findings.text
 
 
+def test_host_code_may_draw_from_a_generator_on_the_gpu(host):
+    drawn = "torch.randn(4096, generator=torch.Generator(data.device).manual_seed(1), "
+    source = SOURCE.with_file("kernel.py", HOST.replace("torch.zeros(4096, ", drawn))
+    assert host.probe(replace(PROBE, source=source), TARGET).text.startswith("Built for sm_90")
+
+
 def test_a_backward_sees_the_gpu_too_and_its_kernels_are_built(host):
     text = """
 import torch

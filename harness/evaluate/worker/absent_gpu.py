@@ -40,6 +40,11 @@ class AsIfOnGpu(TorchFunctionMode):
         return function(*arguments, **options)
 
 
+class _HostGenerator(torch.Generator):
+    def __new__(cls, device: object = None) -> "_HostGenerator":
+        return super().__new__(cls)
+
+
 @dataclass(eq=False)
 class LoadedKernel:
     """One that the candidate loaded through the driver."""
@@ -72,6 +77,7 @@ class AbsentGpu:
         }
         for name, answer in answers.items():
             setattr(torch.cuda, name, lambda *arguments, _answer=answer, **options: _answer)
+        vars(torch)["Generator"] = _HostGenerator
         _pretend_in_backwards()
         with suppress(ImportError):
             self._replace_driver(importlib.import_module("cuda.bindings.driver"))
