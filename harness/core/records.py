@@ -69,6 +69,7 @@ class Verdict:
     stage_seconds: Mapping[str, float] = field(default_factory=dict)
     device_seconds: float = 0.0  # how long it held the device
     environment: Environment = Environment()
+    redrawn: tuple[str, ...] = ()  # cases of the robustness set that it passed on many draws
 
 
 @dataclass(frozen=True)

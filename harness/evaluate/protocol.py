@@ -61,6 +61,7 @@ class Job:
     replay: str = ""  # check only the input saved in this file
     label: str = ""  # the path that the user gave, for the command that replays a failure; else the id
     diagnose: bool = False  # after a fault on the GPU, add what compute-sanitizer finds
+    hard_cases: tuple[str, ...] = ()  # of the robustness set: those that are run come first, on many draws
     rivals: Rivals | None = None  # set if it is to contend for the lead, and the backend is queued
 
 

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 MAX_NOTE_CHARACTERS = 4000
 MAX_IDEA_CHARACTERS = 80
+MOST_HARD_CASES = 8
 ROWS_TO_COMPARE = 6  # at most: for a small difference, sixteen would take as long as a verification
 
 
@@ -113,6 +114,19 @@ class Measurer:
                 )
             matched += found
         return tuple(dict.fromkeys(matched))
+
+    def hard_cases(self) -> tuple[str, ...]:
+        """Those of the robustness set on which a kernel of this ranking was wrong, the latest first."""
+        names = [case.name for case in self.problem.robustness(self.ranking.device_type)]
+        failed = (
+            name
+            for each in reversed(self.history().events(Measurement))
+            if each.verdict.status == "wrong" and each.verdict.stage == "robustness"
+            if each.ranking == self.ranking
+            for name in names
+            if each.verdict.message.startswith(f"{name}: ")
+        )
+        return tuple(dict.fromkeys(failed))[:MOST_HARD_CASES]
 
     def evaluate(
         self, source: Source, cases: Sequence[str] = (), replay: str = "", label: str = ""
@@ -217,9 +231,9 @@ class Measurer:
         self._count_device_use(sum(pairing.device_seconds for pairing in pairings))
         return pairings
 
-    def side_by_side(self, work: Sequence[Callable[[], T]]) -> list[T]:
-        """Behind a queue all start at once, so that one visit answers them. Elsewhere they take turns."""
-        if not self.backend_info.queued:
+    def side_by_side(self, work: Sequence[Callable[[], T]], at_once: bool = False) -> list[T]:
+        """Behind a queue all start at once, so that one visit answers them. Elsewhere they may take turns."""
+        if not (at_once or self.backend_info.queued):
             return [each() for each in work]
         futures = [in_background(each) for each in work]
         return [future.result() for future in futures]
@@ -284,7 +298,8 @@ class Measurer:
             self.archive.append(DeviceUse(run=self.run, seconds=seconds))
 
     def _ask(self, job: Job) -> Verdict:
-        return self.evaluator.evaluate(replace(job, failure_dir=str(self.workspace.logs / "failures")))
+        failure_dir = str(self.workspace.logs / "failures")
+        return self.evaluator.evaluate(replace(job, failure_dir=failure_dir, hard_cases=self.hard_cases()))
 
     def fit_for_archive(self, verdict: Verdict) -> Verdict:
         if not verdict.environment.versions:  # it failed before it reached a device

@@ -17,6 +17,7 @@ from harness.core.statuses import is_final
 from harness.core.text import one_line
 from harness.errors import HarnessError, UsageError
 from harness.lab import Lab
+from harness.lab.rechecks import recheck
 from harness.lab.speedups import pair_with_baselines
 from harness.lab.upkeep import refresh
 from harness.results.speedups import speedup_phrases, tf32_in_words
@@ -87,7 +88,7 @@ def _check_target(lab: Lab, path: Path, force: bool) -> None:
 
 
 def _leader(lab: Lab) -> str:
-    refresh(lab)
+    refresh(lab, shapes=False)
     if (leader := lab.leader()) is None:
         raise _Refused(f"No candidate is verified on {lab.ranking.device} yet. Run `harness search` first.")
     return leader.id
@@ -117,6 +118,7 @@ def _verify(lab: Lab, source: Source) -> None:
         verdict = lab.measure(source, verify=bool(known and known.verified))
         if verdict.status == "inconclusive":
             raise HarnessError("inconclusive", f"The machine gave no verdict: {verdict.message} Try again.")
+        recheck(lab, shapes=False)  # it is about to meet the leader
         lab.contend(source, verify_anyway=True)
     _passing_record(lab, source)
     if not lab.measured_here(source.id, verified=True):

@@ -12,6 +12,7 @@ from harness.core.sources import ENTRY_FILE, Source, is_ignored
 from harness.core.statuses import NO_VERDICT, PASSED, is_server_refusal
 from harness.lab.lab import Lab
 from harness.lab.measuring import Proposal
+from harness.lab.rechecks import cases_due, recheck
 from harness.lab.speedups import pair_with_baselines
 from harness.results.shape_winners import fastest_by_shape, shape_winners, wins_a_shape
 
@@ -105,7 +106,7 @@ def _finish(lab: Lab, record: Record, report: OnResult) -> None:
 
 
 class RetryQueue:
-    """What a running search must come back to: work that the machine cut short, and a lead left vacant."""
+    """What a running search must come back to: work cut short, a vacant lead and new hard cases."""
 
     def __init__(self, lab: Lab, report: OnResult) -> None:
         self._lab = lab
@@ -113,6 +114,7 @@ class RetryQueue:
         self._seen = len(lab.history().arrivals(0))
         self._due: dict[str, float] = {}
         self._retries: Counter[str] = Counter()
+        self._may_need_rechecks = False
         self._verified = {record.id for record in lab.records() if record.verified}
 
     def next(self, hurry: bool) -> Callable[[], None] | None:
@@ -122,6 +124,7 @@ class RetryQueue:
         fallen = set()
         for event in news:
             if isinstance(event, Measurement) and event.ranking == lab.ranking:
+                self._may_need_rechecks |= event.verdict.verified or event.verdict.stage == "robustness"
                 if event.verdict.verified:
                     self._verified.add(event.source)
                 elif event.verdict.status == "inconclusive":
@@ -132,6 +135,10 @@ class RetryQueue:
         if fallen:
             self._verified -= fallen
             return self._fill_the_lead
+        if self._may_need_rechecks:
+            self._may_need_rechecks = False
+            if cases_due(lab):
+                return partial(recheck, lab, self._report)
         for source, due in self._due.items():
             if hurry or due <= time.monotonic():
                 del self._due[source]
@@ -156,12 +163,13 @@ def _seat_reference_if_close(lab: Lab) -> None:
         lab.contend(lab.problem.reference())
 
 
-def refresh(lab: Lab, report: OnResult = lambda record: None) -> None:
+def refresh(lab: Lab, report: OnResult = lambda record: None, shapes: bool = True) -> None:
     """Measures the leaders that were last measured elsewhere, with another toolchain or older checks."""
     stale = [
         source for source in _worth_measuring(lab, LEADERS_TO_REMEASURE) if not lab.measured_here(source)
     ]
     _measure_again(lab, stale, report)
+    recheck(lab, report, shapes)
 
 
 def remeasure(lab: Lab, top: int, report: OnResult) -> list[Record]:

@@ -1,4 +1,4 @@
-"""Batched QR with Q formed, for Hopper GPUs. It has not yet run on a GPU.
+"""Batched QR with Q formed, for Hopper GPUs.
 
 The harness fills the folder hopper/ with the files of seed_kernels/hopper, except for limits.cuh.
 """

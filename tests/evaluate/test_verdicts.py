@@ -49,6 +49,34 @@ def test_only_verification_under_the_strict_contract_finds_a_rare_fault(backends
     assert contest.info().ranking != cpu.info().ranking
 
 
+def spoiling(first, later):
+    """R of 33 × 33 matrices is off by so many limits: in the first call on them, and in later ones."""
+    return kernel(f"""
+        import itertools, torch
+        calls = itertools.count()
+        def custom_kernel(data):
+            h, tau = torch.geqrf(data)
+            if data.shape[1] == 33:
+                share = {first} if next(calls) == 0 else {later}
+                h[:, 0, 0] += share * 20 * 33 * 2**-23 * torch.linalg.matrix_norm(data, 1)
+            return h, tau
+    """)
+
+
+def test_a_hard_case_and_one_near_a_limit_are_drawn_again(cpu):
+    names = (next(case.name for case in QR.robustness("cpu") if case.params["n"] == 33),)
+
+    def outcome(source, hard_cases=()):
+        verdict = cpu.evaluate(Job(source, names, hard_cases=hard_cases))
+        return verdict.status, verdict.redrawn
+
+    assert outcome(spoiling(0, 2)) == ("partial", ())
+    assert outcome(spoiling(0, 2), names) == ("wrong", ())
+    assert outcome(spoiling(0, 0), names) == ("partial", names)
+    assert outcome(spoiling(0.8, 2)) == ("wrong", ())
+    assert outcome(spoiling(0.8, 0.8)) == ("partial", names)
+
+
 def test_a_kernels_author_is_told_the_compilers_and_vector_instructions_that_a_script_finds(cpu):
     script = "import shutil, torch; print(torch.backends.cpu.get_cpu_capability(), bool(shutil.which('g++')))"
     found = run_script(cpu, Source({"kernel.py": "custom_kernel = print"}), script).split()

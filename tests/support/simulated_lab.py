@@ -35,6 +35,7 @@ class SimulatedBackend:
         self.jobs, self.pairs = [], []
         self.broken_for = 0  # jobs
         self.turned_wrong = set()
+        self.rarely_wrong = {}  # by source: the case that it fails, though not on a single draw
         self._noise = random.Random(0)
 
     def info(self):
@@ -48,6 +49,9 @@ class SimulatedBackend:
             return Verdict("crash", "The device is gone.", "tests")
         if job.source.id in self.turned_wrong or (job.verify and not facts["robust"]):
             return Verdict("wrong", "Matrix 3 is over its limit.", "robustness")
+        redrawn = tuple(name for name in job.hard_cases if job.verify or name in job.cases)
+        if (rare := self.rarely_wrong.get(job.source.id)) in redrawn:
+            return Verdict("wrong", f"{rare}: It is over its limit.", "robustness")
         if facts["status"] != "ok":
             return Verdict(facts["status"], f"Saved in {job.failure_dir}/input.pt", "tests")
         cases = tuple(
@@ -57,7 +61,12 @@ class SimulatedBackend:
         )
         status = "partial" if job.cases else "ok"
         return Verdict(
-            status, cases=cases, verified=job.verify, device_seconds=1.0, environment=self.environment
+            status,
+            cases=cases,
+            verified=job.verify,
+            device_seconds=1.0,
+            environment=self.environment,
+            redrawn=redrawn,
         )
 
     def compare(self, challenger, incumbent, cases=(), most_rows=0):

@@ -29,6 +29,7 @@ class CheckedCalls:
     failure_dir: str
     label: str  # names the candidate in the command that replays a failure
     limit_shares: dict[str, float] = field(default_factory=dict)
+    latest_share: float = 0.0  # the largest of any limit, in the latest pass
     check_seconds: float = 0.0  # of the latest pass
 
     def test(self, case: Case) -> Result:
@@ -61,6 +62,7 @@ class CheckedCalls:
             start = time.monotonic()
             finding = self.oracle.check(inputs, result.outputs, result.changed_inputs, recipe.case.variation)
             self.check_seconds = time.monotonic() - start
+            self.latest_share = max(finding.limit_shares.values(), default=0.0)
             for name, share in finding.limit_shares.items():
                 self.limit_shares[name] = max(share, self.limit_shares.get(name, 0.0))
             if finding.error:

@@ -11,11 +11,17 @@ from harness.evaluate.faults import CandidateFault, MachineFault
 from harness.evaluate.judge import replay
 from harness.evaluate.judge.checked_calls import TEST_HOLD_SECONDS, CheckedCalls
 from harness.evaluate.judge.context import JudgeContext
+from harness.evaluate.judge.timing import METHODS
 from harness.evaluate.processes.worker_handle import WorkerSpec
 from harness.evaluate.protocol import Job
 from harness.problems.protocol import Case
 
 INTERPRETED_TESTS = 3
+# One draw of a case misses a kernel that fails on one in twenty. So the likeliest cases get many.
+NEAR_A_LIMIT = 0.7
+NEAREST_CASES = 4
+MOST_DRAWS = 512
+REDRAW_SECONDS = {"cuda": 0.5, "cpu": 0.1}  # for one case
 
 
 def evaluate(context: JudgeContext, job: Job, spec: WorkerSpec) -> Verdict:
@@ -35,6 +41,7 @@ def evaluate(context: JudgeContext, job: Job, spec: WorkerSpec) -> Verdict:
         verified=status == "ok" and job.verify,
         limit_shares=checked.limit_shares,
         stage_seconds=stages.seconds,
+        redrawn=tuple(stages.redrawn),
     )
 
 
@@ -46,11 +53,12 @@ class _Stages:
         self._benchmarks = self._chosen(problem.benchmarks(device_type))
         self._robustness = self._chosen(problem.robustness(device_type))
         if not (job.verify and context.contract == "strict"):  # then only those asked for by their own name
-            usual = {case.name for case in (*self._tests, *self._benchmarks)}
+            usual = {case.name for case in (*self._tests, *self._benchmarks)} - set(job.hard_cases)
             self._robustness = [case for case in self._robustness if job.cases and case.name not in usual]
         self.latest = "build"
         self.seconds: dict[str, float] = {}
         self.times: list[CaseTime] = []
+        self.redrawn: list[str] = []
 
     def run(self, checked: CheckedCalls) -> tuple[Status, str]:
         with self._stage("build"):
@@ -62,6 +70,11 @@ class _Stages:
                 checked.test(case)
         if checked.session.interpreted:
             return _interpreted(self._tests)
+        by_name = {case.name: case for case in self._robustness}
+        if hard := [by_name[name] for name in self._job.hard_cases if name in by_name]:
+            with self._stage("robustness"):
+                for case in hard:
+                    self._redraw(checked, case)
         with self._stage("timing"):
             self._context.device.require_quiet()
             for case in self._benchmarks:
@@ -70,11 +83,31 @@ class _Stages:
                     return _interpreted([*self._tests, case])
                 self.times.append(timed)
             self._context.device.require_quiet()
-        if self._robustness:
+        if others := [case for case in self._robustness if case.name not in self.redrawn]:
             with self._stage("robustness"):
-                for case in self._robustness:
-                    checked.test(case)
+                self._run_robustness(checked, others)
         return "partial" if self._job.cases else "ok", ""
+
+    def _run_robustness(self, checked: CheckedCalls, cases: Sequence[Case]) -> None:
+        shares = {}
+        for case in cases:
+            checked.test(case)
+            shares[case.name] = checked.latest_share
+        for case in sorted(cases, key=lambda case: -shares[case.name])[:NEAREST_CASES]:
+            if shares[case.name] > NEAR_A_LIMIT:
+                self._redraw(checked, case)
+
+    def _redraw(self, checked: CheckedCalls, case: Case) -> None:
+        device_type = self._context.device.type
+        method, start = METHODS[device_type], time.monotonic()
+        calls = max(1, min(method.max_calls, method.pass_bytes // (case.least_bytes or method.pass_bytes)))
+        for _ in range(MOST_DRAWS // calls):
+            result = checked.run(case, calls, TEST_HOLD_SECONDS, poison=True)
+            if result.was_building:
+                start = time.monotonic()
+            elif time.monotonic() - start > REDRAW_SECONDS[device_type]:
+                break
+        self.redrawn.append(case.name)
 
     def replay(self, checked: CheckedCalls) -> tuple[Status, str]:
         recipe, data = replay.load(self._job.replay, self._context.device.torch_device)
@@ -105,7 +138,7 @@ class _Stages:
                 self.latest = "build"
             raise
         finally:
-            self.seconds[name] = time.monotonic() - start
+            self.seconds[name] = self.seconds.get(name, 0.0) + time.monotonic() - start
 
 
 def _interpreted(cases: Sequence[Case]) -> tuple[Status, str]:

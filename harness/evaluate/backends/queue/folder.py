@@ -22,8 +22,8 @@ from harness.errors import UsageError
 from harness.evaluate.channel import Message
 
 FORMAT = 1
-# These change how fast a verdict comes and where its files go, but not what it says.
-_HINTS = ("parent", "leader_us", "failure_dir", "label", "diagnose", "rivals")
+# A verdict that was made with other values of these still serves. It names the hard cases that it has met.
+_HINTS = ("parent", "leader_us", "failure_dir", "label", "diagnose", "rivals", "hard_cases")
 _TAKEN = "taken"
 
 

@@ -33,6 +33,7 @@ class FollowUps:
     """Mirrors Lab.contend, with what this visit has changed since the jobs were written."""
 
     def __init__(self, ask: Ask) -> None:
+        self.hard_cases: tuple[str, ...] = ()  # as the latest job gave them
         self._ask = ask
         self._beaten_by: dict[str, tuple[Source, Sequence[CaseTime]]] = {}
         self._verified: list[Sequence[CaseTime]] = []
@@ -52,7 +53,8 @@ class FollowUps:
         self.verify(challenger)
 
     def verify(self, source: Source) -> "Future[Message]":
-        return self._ask("evaluate", {"job": Job(source, verify=True, failure_dir="failures"), "replay": ""})
+        job = Job(source, verify=True, failure_dir="failures", hard_cases=self.hard_cases)
+        return self._ask("evaluate", {"job": job, "replay": ""})
 
     def _contend(self, contender: Contender) -> None:
         source, rivals = contender.source, contender.rivals

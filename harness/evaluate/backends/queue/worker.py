@@ -148,6 +148,7 @@ class QueueWorker:
             self._post(name_job(check), check, evaluator.service.answer(check["method"], check["arguments"]))
         self._post(job, request, answer)
         if asked and asked.rivals and verdict and verdict.status == "ok":
+            evaluator.follow_ups.hard_cases = asked.hard_cases
             evaluator.contenders.append(Contender(asked.source, verdict.cases, asked.rivals))
         elif request["method"] == "compare" and _is_for_the_lead(arguments) and shows_gain(answer):
             winner, loser = (from_json(Source, arguments[role]) for role in ("challenger", "incumbent"))

@@ -1,0 +1,55 @@
+"""A case that one kernel has failed is held against the others. The backend is simulated."""
+
+from harness.core.records import Verdict
+from harness.lab.promote import promote
+from harness.lab.upkeep import RetryQueue, refresh
+from tests.support.simulated_lab import PROBLEM, add, kernel
+
+HARD, OTHER = (case.name for case in PROBLEM.robustness("cpu")[:2])
+
+
+def fail_on(lab, case):
+    failed = add(lab, kernel(900, 900, tag=case))
+    lab.store_verdict(failed.id, Verdict("wrong", f"{case}: It is over its limit.", "robustness"))
+
+
+def test_a_later_verification_draws_that_case_many_times(lab):
+    fail_on(lab, OTHER)
+    fail_on(lab, HARD)
+    assert lab.hard_cases() == (HARD, OTHER)
+    lab.backend.rarely_wrong[kernel().id] = OTHER
+    assert add(lab, kernel()).status == "wrong"
+
+
+def test_a_search_deposes_each_leader_that_shares_the_fault(lab):
+    right, *relatives = (add(lab, kernel(us, us)) for us in (800, 700, 600, 500, 400, 300, 200))
+    lab.backend.rarely_wrong = {record.id: HARD for record in relatives}
+    reported = []
+    queue = RetryQueue(lab, reported.append)
+    assert queue.next(hurry=False) is None
+    fail_on(lab, HARD)
+    while work := queue.next(hurry=False):
+        work()
+    assert {record.id for record in reported} == lab.backend.rarely_wrong.keys()
+    assert lab.leader() == right
+
+
+def test_a_shapes_winner_is_checked_too_and_nobody_twice(lab):
+    for us in (140, 130, 120, 110, 100):
+        add(lab, kernel(us, us))
+    part = add(lab, kernel(50, 800))
+    assert part.verified
+    lab.backend.rarely_wrong[part.id] = HARD
+    fail_on(lab, HARD)
+    refresh(lab)
+    assert lab.record(part.id).status == "wrong"
+    jobs = len(lab.backend.jobs)
+    refresh(lab)
+    assert len(lab.backend.jobs) == jobs
+
+
+def test_a_promotion_passes_over_a_leader_that_shares_the_fault(lab, tmp_path):
+    right, relative = add(lab, kernel(200, 200)), add(lab, kernel(100, 100))
+    lab.backend.rarely_wrong[relative.id] = HARD
+    fail_on(lab, HARD)
+    assert promote(lab, None, tmp_path / "submission.py", False).id == right.id
