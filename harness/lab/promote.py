@@ -114,10 +114,13 @@ def _verify(lab: Lab, source: Source) -> None:
     known = lab.record(source.id)
     if not known or not is_final(known):
         lab.ensure_baseline()
-        lab.say(f"Measuring {source.id[:8]} again.")
-        verdict = lab.measure(source, verify=bool(known and known.verified))
-        if verdict.status == "inconclusive":
-            raise HarnessError("inconclusive", f"The machine gave no verdict: {verdict.message} Try again.")
+        # Otherwise `contend` verifies it, which measures it too.
+        if not (known and known.status == "ok" and not known.verified and lab.measured_here(source.id)):
+            lab.say(f"Measuring {source.id[:8]} again.")
+            verdict = lab.measure(source, verify=bool(known and known.verified))
+            if verdict.status == "inconclusive":
+                message = f"The machine gave no verdict: {verdict.message} Try again."
+                raise HarnessError("inconclusive", message)
         recheck(lab, shapes=False)  # it is about to meet the leader
         lab.contend(source, verify_anyway=True)
     _passing_record(lab, source)
