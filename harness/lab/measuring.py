@@ -18,6 +18,7 @@ from harness.lab.retrying import RetryingBackend
 from harness.lab.stored_problems import how_to_trust, store_problem
 from harness.problems.matching import match_timed, names_holding
 from harness.problems.protocol import Problem
+from harness.results.hard_cases import hard_cases
 from harness.results.history import History
 from harness.results.leaderboard import latest_complete, make_record
 from harness.results.scoring import score_us
@@ -28,7 +29,6 @@ T = TypeVar("T")
 
 MAX_NOTE_CHARACTERS = 4000
 MAX_IDEA_CHARACTERS = 80
-MOST_HARD_CASES = 8
 ROWS_TO_COMPARE = 6  # at most: for a small difference, sixteen would take as long as a verification
 
 
@@ -116,17 +116,8 @@ class Measurer:
         return tuple(dict.fromkeys(matched))
 
     def hard_cases(self) -> tuple[str, ...]:
-        """Those of the robustness set on which a kernel of this ranking was wrong, the latest first."""
-        names = [case.name for case in self.problem.robustness(self.ranking.device_type)]
-        failed = (
-            name
-            for each in reversed(self.history().events(Measurement))
-            if each.verdict.status == "wrong" and each.verdict.stage == "robustness"
-            if each.ranking == self.ranking
-            for name in names
-            if each.verdict.message.startswith(f"{name}: ")
-        )
-        return tuple(dict.fromkeys(failed))[:MOST_HARD_CASES]
+        known = {case.name for case in self.problem.robustness(self.ranking.device_type)}
+        return tuple(name for name in hard_cases(self.history(), self.ranking.name) if name in known)
 
     def evaluate(
         self, source: Source, cases: Sequence[str] = (), replay: str = "", label: str = ""

@@ -5,6 +5,7 @@ from functools import partial
 
 from harness.core.records import Record
 from harness.lab.lab import Lab
+from harness.results.hard_cases import redrawn
 from harness.results.shape_winners import shape_winners
 
 NEXT_IN_LINE = 4  # the leader, and those that would follow it
@@ -33,8 +34,7 @@ def cases_due(lab: Lab, shapes: bool = True) -> dict[str, tuple[str, ...]]:
     verified = [record for record in lab.records() if record.verified and not record.is_reference]
     due = {}
     for record in [*verified[:NEXT_IN_LINE], *(shape_winners(verified).values() if shapes else ())]:
-        measurements = lab.history().measurements(lab.ranking.name, record.id)
-        passed = {name for each in measurements for name in each.verdict.redrawn}
+        passed = redrawn(lab.history(), lab.ranking.name, record.id)
         if lab.measured_here(record.id) and (cases := tuple(name for name in hard if name not in passed)):
             due[record.id] = cases
     return due

@@ -13,6 +13,7 @@ from harness.core.records import Ranking, Record
 from harness.core.statuses import PASSED
 from harness.core.text import inert, one_line, times
 from harness.proposers import Idea
+from harness.results.hard_cases import doubt_about_leader
 from harness.results.history import History
 from harness.results.leaderboard import latest_complete
 from harness.results.scoring import score_us
@@ -132,6 +133,8 @@ def _remarks(
     passed = [record for record in shown if record.score_us]
     if (total := len(history.records(ranking.name))) > len(shown):
         yield f"{len(shown)} of {candidates(total)}. `harness leaderboard --all` lists every one."
+    if doubt := doubt_about_leader(history, ranking.name):
+        yield doubt
     if any(map(is_unpaired, passed)):
         yield "~ A ratio of single timings, which noise can move."
     if leader and is_unpaired(leader):

@@ -3,6 +3,7 @@
 from harness.core.records import Verdict
 from harness.lab.promote import promote
 from harness.lab.upkeep import RetryQueue, refresh
+from harness.results.hard_cases import doubt_about_leader
 from tests.support.simulated_lab import PROBLEM, add, kernel
 
 HARD, OTHER = (case.name for case in PROBLEM.robustness("cpu")[:2])
@@ -53,3 +54,15 @@ def test_a_promotion_passes_over_a_leader_that_shares_the_fault(lab, tmp_path):
     lab.backend.rarely_wrong[relative.id] = HARD
     fail_on(lab, HARD)
     assert promote(lab, None, tmp_path / "submission.py", False).id == right.id
+
+
+def test_the_leader_is_in_doubt_until_it_has_met_a_new_hard_case(lab):
+    def doubt():
+        return doubt_about_leader(lab.history(), lab.ranking.name)
+
+    add(lab, kernel())
+    assert not doubt()
+    fail_on(lab, HARD)
+    assert HARD in doubt()
+    refresh(lab)
+    assert not doubt()

@@ -10,7 +10,7 @@ from harness.core.events import Measurement
 from harness.core.records import Pairing, Verdict
 from harness.core.sources import Source
 from harness.evaluate.backends.queue.folder import QueueFolder
-from harness.evaluate.protocol import BackendInfo
+from harness.evaluate.protocol import BackendInfo, Job
 from harness.results.spending import spending
 from harness.views.report.story import story_of
 from tests.support.archives import views
@@ -18,7 +18,7 @@ from tests.support.cli import ROOT, finish, harness, harness_json, start, wait_f
 
 NIGHT = ROOT / "examples" / "night.archive"
 RUN = "run-20261226-114335-2ad36d"
-LEADER, COMPOSITION = "644d9c12", "57826e43"
+LEADER, FAULTY, HARD_CASE = "57826e43", "644d9c12", "113x33 gallery"
 
 
 @pytest.fixture
@@ -47,6 +47,7 @@ def test_it_shows_what_an_import_shows_but_as_its_own(restored, tmp_path):
     assert views(ours) == views(theirs) and records[0].id.startswith(LEADER)
     assert not any(map(ours.is_imported, records)) and theirs.is_imported(records[0])
     assert story_in(restored) == story_in(tmp_path)
+    assert HARD_CASE in harness(restored, "leaderboard").stdout
     refused = harness_json(tmp_path, "search", "--resume-run", RUN, status=2)["error"]
     assert refused["code"] == "nothing_to_resume" and "harness restore" in refused["message"]
     assert RUN in harness_json(restored, "search", "--resume-run", "run-1", status=2)["error"]["message"]
@@ -55,30 +56,36 @@ def test_it_shows_what_an_import_shows_but_as_its_own(restored, tmp_path):
 def test_a_search_through_a_queue_does_only_new_work_and_stays_one_night(restored, tmp_path):
     (history, ranking), before = history_in(restored), story_in(restored)
     environment = history.baseline(ranking.name).verdict.environment
-    leader = history.leader(ranking.name)
-    halved = tuple(replace(case, us=case.us / 2) for case in leader.cases)
-    queue, asked = QueueFolder(tmp_path / "queue"), {}
+    known = {record.id: record.cases for record in history.records(ranking.name)}
+    halved = tuple(replace(case, us=case.us / 2) for case in history.leader(ranking.name).cases)
+    queue, answered, evaluated = QueueFolder(tmp_path / "queue"), set(), []
+
+    def verdict_on(job):
+        if job.source.id.startswith(FAULTY) or f"parts/part_{FAULTY}/kernel.py" in job.source.files:
+            return Verdict("wrong", f"{HARD_CASE}: It is over its limit.", "robustness")
+        if job.cases:
+            return Verdict("partial", redrawn=job.hard_cases)
+        if not job.verify:
+            evaluated.append(job.source.id)
+        return Verdict("ok", cases=known.get(job.source.id, halved), verified=job.verify)
 
     def answer(arguments):
         if job := arguments.get("job"):
-            verdict = Verdict("ok", cases=halved, verified=job["verify"], environment=environment)
-            return ("verify" if job["verify"] else "evaluate", job["source"]), {
-                "verdict": replace(verdict, device_seconds=5.0),
-                "files": {},
-            }
-        rows = ((tuple(case.us for case in cases),) * 12 for cases in (halved, leader.cases))
-        what = "speedup" if arguments["cases"] else "pair"
-        return (what, arguments["challenger"]), Pairing(tuple(case.name for case in halved), *rows)
+            verdict = replace(verdict_on(from_json(Job, job)), environment=environment, device_seconds=5.0)
+            return {"verdict": verdict, "files": {}}
+        ids = (from_json(Source, arguments[role]).id for role in ("challenger", "incumbent"))
+        rows = ((tuple(case.us for case in known.get(id) or halved),) * 12 for id in ids)
+        return Pairing(tuple(case.name for case in halved), *rows)
 
     def work():
         for job in queue.jobs():
-            if job not in asked and (request := queue.request(job)):
-                (what, source), result = answer(request["arguments"])
-                asked[job] = what, from_json(Source, source).id[:8]
-                queue.post_answer(job, {"result": to_json(result)})
+            if job not in answered and (request := queue.request(job)):
+                answered.add(job)
+                queue.post_answer(job, {"result": to_json(answer(request["arguments"]))})
         return search.poll() is not None
 
     flags = ["--backend", f"queue://{queue.root}", "--rules", "popcorn", "--no-tune", "--json"]
+    flags += ["--max-tokens", "30M"]
     search = start(restored, "search", "--resume-run", RUN, *flags)
     try:
         info = BackendInfo(ranking, environment, history.checks_version(ranking.name))
@@ -87,15 +94,17 @@ def test_a_search_through_a_queue_does_only_new_work_and_stays_one_night(restore
         finish(search)
     finally:
         search.kill()
-    assert [each for each in asked.values() if each[0] != "speedup"] == [
-        (what, COMPOSITION) for what in ("evaluate", "verify", "pair")
-    ]
+    assert evaluated and known.keys().isdisjoint(evaluated)
 
     harness(restored, "export", tmp_path / "longer.archive")
     harness(tmp_path, "import", "longer.archive")
     (later, _), after = history_in(tmp_path), story_in(tmp_path)
-    assert set(later.sources()) == set(history.sources())  # no packaged seed has come in
-    assert {(each.site, each.run) for each in later.events(Measurement)} == {(history.site, RUN)}
-    assert (after.start.id, after.leader.id[:8], after.outside_gain) == (before.start.id, COMPOSITION, 1)
+    new = set(later.sources()) - set(history.sources())
+    assert {later.record(ranking.name, id).origin for id in new} == {"composer"}  # and no packaged seed
+    more = later.events(Measurement)[len(history.events(Measurement)) :]
+    assert {(each.site, each.run) for each in more} == {(history.site, RUN)}
+    assert after.leader.id in new and later.record(ranking.name, before.leader.id).status == "wrong"
+    assert (after.start.id, after.outside_gain) == (before.start.id, 1)
     assert after.spent.tokens == before.spent.tokens > 3_000_000
-    assert spending(later, RUN).device_seconds == pytest.approx(spending(history, RUN).device_seconds + 10)
+    seconds = spending(later, RUN).device_seconds - spending(history, RUN).device_seconds
+    assert seconds == pytest.approx(5 * len(more))

@@ -24,16 +24,9 @@ SEEDS = (
     ),
     Seed(
         "searched",
-        "searched-composition",
-        "A search's winner, with a kernel for each timed shape. Before sm_90 most fall back to Triton.",
-        device_types=("cuda",),
-    ),
-    Seed(
-        "searched/parts/part_644d9c12",
         "persistent-left-looking",
-        "32 columns at a time in mma accumulators, in one launch. It needs no instruction of Hopper's own.",
+        "From a search: 32 columns at a time in mma accumulators on Hopper, and Triton on other cards.",
         device_types=("cuda",),
-        architectures=("sm_100", "sm_103", "sm_120"),
     ),
     Seed(
         "hopper",

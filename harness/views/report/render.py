@@ -18,6 +18,7 @@ from harness.core.text import inert, one_line
 from harness.errors import UsageError
 from harness.proposers import Idea
 from harness.results import speedups
+from harness.results.hard_cases import doubt_about_leader
 from harness.results.history import History
 from harness.results.moves import move_totals
 from harness.views import terminal
@@ -89,6 +90,7 @@ def render_report(
         ranking=described,
         other_rankings={each: history.leader(each.name) for each in history.rankings() if each != described},
         story=story,
+        doubt=doubt_about_leader(history, ranking),
         baseline=baseline,
         records=records,
         by_id=by_id,
