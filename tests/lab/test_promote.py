@@ -21,9 +21,8 @@ def test_an_empty_archive_has_nothing_to_promote(lab, target):
 def test_a_first_promotion_only_has_to_be_right(lab, target):
     add(lab, kernel(10, 10))
     slow = add(lab, kernel(5000, 5000))
-    jobs = len(lab.backend.jobs)
     assert promote(lab, slow.id, target, False).promoted
-    assert [job.verify for job in lab.backend.jobs[jobs:]] == [True]
+    assert [job.verify for job in lab.backend.jobs if job.source.id == slow.id] == [False, True]
     assert lab.record(slow.id).verified and lab.leader().id != slow.id
     assert target.read_text().endswith(kernel(5000, 5000).files["kernel.py"])
 
