@@ -1,5 +1,7 @@
 import shlex
+import shutil
 import textwrap
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from harness.evaluate.supervisor.local import LocalBackend
 from harness.problems import load_problem
 from harness.results.significance import decide
 from tests.conftest import has_gpu
+from tests.support.cli import CHEAP_PROBLEM
 from tests.support.probing import profile, run_script
 
 QR = load_problem("qr_v2")
@@ -75,6 +78,31 @@ def test_a_hard_case_and_one_near_a_limit_are_drawn_again(cpu):
     assert outcome(spoiling(0, 0), names) == ("partial", names)
     assert outcome(spoiling(0.8, 2)) == ("wrong", ())
     assert outcome(spoiling(0.8, 0.8)) == ("partial", names)
+
+
+def test_a_further_draw_that_the_reference_fails_too_does_not_count(tmp_path):
+    folder, marker = shutil.copytree(CHEAP_PROBLEM, tmp_path / "problem"), tmp_path / "spoil"
+    with (folder / "reference.py").open("a") as file:
+        file.write(f"""
+import os
+usual_input = generate_input
+def generate_input(rows, columns, seed):
+    if os.path.exists({str(marker)!r}):
+        os.remove({str(marker)!r})
+        return torch.full((rows, columns), torch.inf)
+    return usual_input(rows, columns, seed)
+""")
+    problem = load_problem(str(folder))
+    names = (problem.robustness("cpu")[0].name,)
+    with closing(LocalBackend(BackendOptions(str(folder), "cpu"))) as backend:
+        backend.info()
+        marker.touch()
+        assert (
+            "reference fails on this input too" in backend.evaluate(Job(problem.reference(), names)).message
+        )
+        marker.touch()
+        verdict = backend.evaluate(Job(problem.reference(), names, hard_cases=names))
+    assert (verdict.status, verdict.redrawn, marker.exists()) == ("partial", names, False)
 
 
 def test_a_kernels_author_is_told_the_compilers_and_vector_instructions_that_a_script_finds(cpu):

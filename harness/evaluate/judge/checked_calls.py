@@ -12,7 +12,7 @@ from harness.evaluate.faults import CandidateFault
 from harness.evaluate.judge import replay
 from harness.evaluate.judge.session import Result, Session
 from harness.evaluate.layout import Layout, plan
-from harness.problems.protocol import Case, Oracle, Tree
+from harness.problems.protocol import Case, Finding, Oracle, Tree
 
 TEST_HOLD_SECONDS = 5e-4
 
@@ -35,6 +35,13 @@ class CheckedCalls:
     def test(self, case: Case) -> Result:
         return self.run(case, hold=TEST_HOLD_SECONDS, poison=True)
 
+    def redraw(self, case: Case, calls: int) -> Result:
+        """Many draws would also find the rare inputs on which a check refuses its own reference."""
+        seed = secrets.randbits(63)
+        inputs = self.oracle.generate(case, seed, self.session.device, calls)
+        recipe = replay.Recipe(case, seed, calls)
+        return self.run_on(inputs, recipe, TEST_HOLD_SECONDS, poison=True, if_reference_passes=True)
+
     def run(
         self,
         case: Case,
@@ -49,7 +56,13 @@ class CheckedCalls:
         return self.run_on(inputs, replay.Recipe(case, seed, calls), hold, keep, poison)
 
     def run_on(
-        self, inputs: list[Tree], recipe: replay.Recipe, hold: float, keep: bool = False, poison: bool = False
+        self,
+        inputs: list[Tree],
+        recipe: replay.Recipe,
+        hold: float,
+        keep: bool = False,
+        poison: bool = False,
+        if_reference_passes: bool = False,
     ) -> Result:
         culprit = inputs[0]
         try:
@@ -62,6 +75,8 @@ class CheckedCalls:
             start = time.monotonic()
             finding = self.oracle.check(inputs, result.outputs, result.changed_inputs, recipe.case.variation)
             self.check_seconds = time.monotonic() - start
+            if if_reference_passes and finding.reference_fails:
+                finding = Finding()
             self.latest_share = max(finding.limit_shares.values(), default=0.0)
             for name, share in finding.limit_shares.items():
                 self.limit_shares[name] = max(share, self.limit_shares.get(name, 0.0))

@@ -83,17 +83,17 @@ class _Stages:
                     return _interpreted([*self._tests, case])
                 self.times.append(timed)
             self._context.device.require_quiet()
-        if others := [case for case in self._robustness if case.name not in self.redrawn]:
+        if self._robustness:
             with self._stage("robustness"):
-                self._run_robustness(checked, others)
+                self._run_robustness(checked)
         return "partial" if self._job.cases else "ok", ""
 
-    def _run_robustness(self, checked: CheckedCalls, cases: Sequence[Case]) -> None:
+    def _run_robustness(self, checked: CheckedCalls) -> None:
         shares = {}
-        for case in cases:
+        for case in self._robustness:
             checked.test(case)
-            shares[case.name] = checked.latest_share
-        for case in sorted(cases, key=lambda case: -shares[case.name])[:NEAREST_CASES]:
+            shares[case.name] = 0.0 if case.name in self.redrawn else checked.latest_share
+        for case in sorted(self._robustness, key=lambda case: -shares[case.name])[:NEAREST_CASES]:
             if shares[case.name] > NEAR_A_LIMIT:
                 self._redraw(checked, case)
 
@@ -102,8 +102,7 @@ class _Stages:
         method, start = METHODS[device_type], time.monotonic()
         calls = max(1, min(method.max_calls, method.pass_bytes // (case.least_bytes or method.pass_bytes)))
         for _ in range(MOST_DRAWS // calls):
-            result = checked.run(case, calls, TEST_HOLD_SECONDS, poison=True)
-            if result.was_building:
+            if checked.redraw(case, calls).was_building:
                 start = time.monotonic()
             elif time.monotonic() - start > REDRAW_SECONDS[device_type]:
                 break
