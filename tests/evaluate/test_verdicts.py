@@ -1,7 +1,6 @@
 import shlex
 import shutil
 import textwrap
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -80,7 +79,7 @@ def test_a_hard_case_and_one_near_a_limit_are_drawn_again(cpu):
     assert outcome(spoiling(0.8, 0.8)) == ("partial", names)
 
 
-def test_a_further_draw_that_the_reference_fails_too_does_not_count(tmp_path):
+def test_a_further_draw_that_the_reference_fails_too_does_not_count(backends, tmp_path):
     folder, marker = shutil.copytree(CHEAP_PROBLEM, tmp_path / "problem"), tmp_path / "spoil"
     with (folder / "reference.py").open("a") as file:
         file.write(f"""
@@ -94,14 +93,12 @@ def generate_input(rows, columns, seed):
 """)
     problem = load_problem(str(folder))
     names = (problem.robustness("cpu")[0].name,)
-    with closing(LocalBackend(BackendOptions(str(folder), "cpu"))) as backend:
-        backend.info()
-        marker.touch()
-        assert (
-            "reference fails on this input too" in backend.evaluate(Job(problem.reference(), names)).message
-        )
-        marker.touch()
-        verdict = backend.evaluate(Job(problem.reference(), names, hard_cases=names))
+    backend = backends(device="cpu", problem=str(folder))
+    backend.info()
+    marker.touch()
+    assert "reference fails on this input too" in backend.evaluate(Job(problem.reference(), names)).message
+    marker.touch()
+    verdict = backend.evaluate(Job(problem.reference(), names, hard_cases=names))
     assert (verdict.status, verdict.redrawn, marker.exists()) == ("partial", names, False)
 
 

@@ -37,10 +37,7 @@ class CheckedCalls:
 
     def redraw(self, case: Case, calls: int) -> Result:
         """Many draws would also find the rare inputs on which a check refuses its own reference."""
-        seed = secrets.randbits(63)
-        inputs = self.oracle.generate(case, seed, self.session.device, calls)
-        recipe = replay.Recipe(case, seed, calls)
-        return self.run_on(inputs, recipe, TEST_HOLD_SECONDS, poison=True, if_reference_passes=True)
+        return self.run(case, calls, TEST_HOLD_SECONDS, poison=True, if_reference_passes=True)
 
     def run(
         self,
@@ -50,10 +47,11 @@ class CheckedCalls:
         keep: bool = False,
         seed: int | None = None,
         poison: bool = False,
+        if_reference_passes: bool = False,
     ) -> Result:
         seed = secrets.randbits(63) if seed is None else seed
         inputs = self.oracle.generate(case, seed, self.session.device, calls)
-        return self.run_on(inputs, replay.Recipe(case, seed, calls), hold, keep, poison)
+        return self.run_on(inputs, replay.Recipe(case, seed, calls), hold, keep, poison, if_reference_passes)
 
     def run_on(
         self,

@@ -100,7 +100,7 @@ class _Stages:
     def _redraw(self, checked: CheckedCalls, case: Case) -> None:
         device_type = self._context.device.type
         method, start = METHODS[device_type], time.monotonic()
-        calls = max(1, min(method.max_calls, method.pass_bytes // (case.least_bytes or method.pass_bytes)))
+        calls = method.most_calls(case.least_bytes) if case.least_bytes else 1
         for _ in range(MOST_DRAWS // calls):
             if checked.redraw(case, calls).was_building:
                 start = time.monotonic()

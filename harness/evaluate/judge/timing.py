@@ -36,6 +36,10 @@ class Method:
     alone_factor: float  # how much longer a lone call may take than one of a pass
     alone_slack: float
 
+    def most_calls(self, size: int) -> int:
+        """In a pass, if each takes so many bytes."""
+        return max(1, min(self.max_calls, self.pass_bytes // max(size, 1)))
+
 
 METHODS: dict[DeviceType, Method] = {
     "cuda": Method(
@@ -65,7 +69,7 @@ class Stopwatch:
         first = self.checked.run(self._case, keep=keep)
         self._layout = first.layout
         size = sum(slot.size for slot in slots(first.layout.inputs))
-        most = max(1, min(self.method.max_calls, self.method.pass_bytes // max(size, 1)))
+        most = self.method.most_calls(size)
         self._plan(most, first)
         if self.calls < most and first.was_building:
             self._plan(most, self.checked.run(self._case))
