@@ -1,9 +1,11 @@
 """A solution gets Model's weights however it makes its own, and cannot pass without using them."""
 
+import random
 from types import ModuleType
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from harness.evaluate.layout import plan
 from harness.evaluate.worker.precompile import precompile
@@ -136,6 +138,36 @@ def test_other_values_that_hide_errors_are_replaced(tmp_path, layers, forward, i
     judged = JudgedFile(problem(tmp_path, layers, f"return {forward}"))
     assert judged.fault_of(solution(layers, f"return {forward}")) == ""
     assert "only for the initial values" in judged.fault_of(solution(layers, f"return {ignoring}"))
+
+
+class Leftovers(TorchDispatchMode):
+    """An allocator whose fresh memory may look like initial values, and differs from block to block."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.random = random.Random(seed)
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        result = func(*args, **(kwargs or {}))
+        return result.fill_(self.random.choice([0, 1, 7])) if "empty" in func.__name__ else result
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("unwritten", ["torch.empty(width)", "torch.Tensor(width)"])
+def test_what_unwritten_memory_holds_does_not_matter(tmp_path, unwritten, seed):
+    counts = "self.register_buffer('counts', torch.{}(width, dtype=torch.int64))"
+    layers = parameters(scale=ONES, gate=ROW, offset=ZEROS, bias=unwritten) + counts.format("ones")
+    forward = "return (x * self.{} + self.{}) * self.{} + self.{} + self.counts"
+    judged = JudgedFile(problem(tmp_path, layers, forward.format("scale", "offset", "gate", "bias")))
+    own = parameters(**dict.fromkeys("abcd", unwritten)) + counts.format("empty")
+    with Leftovers(seed):
+        assert judged.fault_of(solution(own, forward.format(*"acbd"))) == ""
+
+
+def test_a_workspace_of_the_solution_does_not_start_as_zeros(judged):
+    with Leftovers(0):
+        fault = judged.fault_of(solution(LAYERS + "self.sum = torch.empty(width)", FORWARD + " + self.sum"))
+    assert "is nan" in fault
 
 
 def test_a_mask_stays_a_mask(tmp_path):

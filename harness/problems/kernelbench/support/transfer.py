@@ -15,9 +15,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as modules
 
-from .weights import Mode, Sample, Weights, sample, tensors_of
+from .weights import Mode, Sample, Weights, call_filling, sample, tensors_of
 
 _OVERWRITES = ("fill_", "zero_", "copy_", "eye")
+_NAN_BYTE = 0xFF  # what was left in memory could pass for initial values in one build and not in the other
 
 
 @dataclass
@@ -59,7 +60,9 @@ def _survey(kind: type[nn.Module], weights: Weights) -> list[_Held]:
 
 
 def _note(number: int, held: _Held, is_initialised: bool) -> None:
-    held.history = [*([] if is_initialised else held.history), sample(held.tensor)]
+    values = sample(held.tensor)
+    is_unwritten = all(value != value for value in values)  # NaN, which must not count as a draw
+    held.history = [*([] if is_initialised else held.history), () if is_unwritten else values]
 
 
 def _give(pairs: Mapping[int, _Pair], number: int, held: _Held, is_initialised: bool) -> None:
@@ -103,7 +106,7 @@ class _Watcher(Mode):
         return super().__exit__(*details)  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        result = call_filling(func, args, kwargs, _NAN_BYTE)
         if func._schema.is_mutable and isinstance(result, Tensor) and not self._is_reporting:
             number = self._by_id.get(id(result), self._by_memory.get(_address(result)))
             if number is not None:

@@ -107,8 +107,15 @@ class _ZeroedBuffers(Mode):
     """A weight that is never initialised would differ between processes."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        return result.zero_() if "empty" in func.overloadpacket.__name__ else result
+        return call_filling(func, args, kwargs, 0)
+
+
+def call_filling(func: Any, args: Any, kwargs: Any, byte: int) -> Any:
+    """Runs an operation, and fills the memory that it would leave unwritten."""
+    result = func(*args, **(kwargs or {}))
+    if "empty" in func.overloadpacket.__name__ and result.layout == torch.strided:
+        result.untyped_storage().fill_(byte)
+    return result
 
 
 @contextlib.contextmanager
