@@ -1,6 +1,6 @@
-"""Breeds structured matrices towards a seed's limits, and prints the worst that it finds.
+"""Breeds structured matrices towards a kernel's limits, and prints the worst that it finds.
 
-python -m benchmarks.qr.fuzz --seconds 60 [--kernel searched] [--timed-shapes]
+python -m benchmarks.qr.fuzz --seconds 60 [--kernel FOLDER] [--timed-shapes]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.qr.seeds import TIMED_BATCHES, add_kernel_flag, kernel_of
+from benchmarks.qr.seeds import HOPPER, TIMED_BATCHES, kernel_of
 from harness.problems.qr_v2.residuals import fast_shares
 from tests.support.problems.recipes import BASES, DIALS_PER_WORD, JOINS, STEPS, cook
 
@@ -109,7 +109,7 @@ def search(kernel, seconds, batches, seed, device, starts=()):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    add_kernel_flag(parser)
+    parser.add_argument("--kernel", type=Path, default=HOPPER, metavar="FOLDER")
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES)
