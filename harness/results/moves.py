@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from harness.core.events import Assignment, Attempt, Comparison, Measurement, Move, Spend
+from harness.core.events import Assignment, AssignmentEnd, Attempt, Comparison, Measurement, Move, Spend
 from harness.results.history import History
 
 _OWN_KINDS = ("tuner", "composer", "advisor")  # proposers whose assignments do not count as their move
@@ -34,10 +34,11 @@ def move_totals(history: History, ranking: str) -> list[MoveTotals]:
         return totals.setdefault(kind, MoveTotals(kind))
 
     by_assignment: dict[str, MoveTotals] = {}
+    unanswered = _unanswered(history)
     for assignment in history.events(Assignment):
         if assignment.ranking.name == ranking:
             by_assignment[assignment.id] = of_kind(kind_of(assignment))
-            by_assignment[assignment.id].assignments += 1
+            by_assignment[assignment.id].assignments += assignment.id not in unanswered
 
     by_source: dict[str, MoveTotals] = {}
     for attempt in history.events(Attempt):
@@ -64,6 +65,17 @@ def move_totals(history: History, ranking: str) -> list[MoveTotals]:
             row.leads += 1
             row.factor /= change.ratio
     return [totals[kind] for kind in dict.fromkeys([*KINDS, *totals]) if kind in totals]
+
+
+def _unanswered(history: History) -> set[str]:
+    """Assignments that called a model and show no sign of a reply, as when a stop came first."""
+    calls = history.events(Spend)
+    return (
+        {call.assignment for call in calls}
+        - {call.assignment for call in calls if not (call.in_flight or call.estimated)}
+        - {attempt.assignment for attempt in history.events(Attempt)}
+        - {end.assignment for end in history.events(AssignmentEnd) if end.note}
+    )
 
 
 def kind_of(assignment: Assignment) -> str:

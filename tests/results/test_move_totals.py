@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.core.events import Assignment, Attempt, Comparison, Measurement, Spend
+from harness.core.events import Assignment, AssignmentEnd, Attempt, Comparison, Measurement, Spend
 from harness.core.records import CaseTime, Pairing, Verdict
 from harness.results.history import History
 from harness.results.moves import MoveTotals, move_totals
@@ -64,6 +64,23 @@ def test_each_kind_has_its_own_cost_and_the_gain_of_its_pairings():
         MoveTotals("advisor", 1),
         MoveTotals("seed", 0, 1, device_seconds=2),
     ]
+
+
+@pytest.mark.parametrize(
+    ("after", "counted"),
+    [
+        ([], 0),
+        ([AssignmentEnd(assignment="1")], 0),
+        ([AssignmentEnd(assignment="1", note="Nothing to gain.")], 1),
+        ([Spend(model="m", usd=0.0, tokens=1, assignment="1")], 1),
+        (made("a", 40, "1"), 1),
+    ],
+)
+@pytest.mark.parametrize("unconfirmed", ["in_flight", "estimated"])
+def test_an_assignment_that_got_no_reply_costs_but_does_not_count(unconfirmed, after, counted):
+    call = Spend(model="m", usd=2.0, tokens=9, assignment="1", **{unconfirmed: True})
+    (totals,) = move_totals(History([assigned("1", "exploit"), call, *after]), RANKING.name)
+    assert (totals.assignments, totals.usd) == (counted, 2.0)
 
 
 @pytest.mark.parametrize("seed", range(5))
