@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from harness.problems.standalone.fingerprints import fingerprint
 from tests.support.recorded import judged, promoted, record
 from tests.support.tiny_model import KERNEL, MODEL
 
@@ -200,3 +201,31 @@ def test_the_baseline_of_a_module_compiles_whole(code, imported, tmp_path):
     data = reference.generate_input(**problem.tests[0].params)
     original = imported(problem.problem.support_files()["original.py"], "baseline")
     assert_close(compiled(original.call_module)(*data), reference.ref_kernel(data))
+
+
+SPREAD_OUT = """\
+import torch
+import helpers
+from helpers import twice
+
+PAIR, INNER, DEFAULT, weight = (1.0, 2.0), 3.0, 4.0, 0
+
+class Own(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 5
+
+class Target(torch.nn.Module):
+    def forward(self, x, gain=DEFAULT):
+        return Own.apply(twice(x)) * PAIR[0] * sum([INNER for _ in x]) * gain * helpers.GAIN * self.weight
+"""
+
+
+@pytest.mark.parametrize("changed", ["(1.0", "3.0", "4.0", "* 5", "= 6", "x * 2", ", 0"])
+def test_a_fingerprint_covers_all_that_a_capture_copies_and_no_more(imported, changed):
+    def taken(name, new):
+        imported("GAIN = 6\n\ndef twice(x):\n    return x * 2\n".replace(changed, new), "helpers")
+        return fingerprint(imported(SPREAD_OUT.replace(changed, new), name).Target(), ["forward"])
+
+    # The global `weight` only shares its name with an attribute.
+    assert (taken("before", changed) == taken("after", f"{changed} + 1")) == (changed == ", 0")

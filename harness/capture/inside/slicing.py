@@ -2,22 +2,19 @@
 
 import ast
 import contextlib
-import dis
 import functools
 import inspect
 import math
 import sys
-import sysconfig
 import textwrap
 from collections.abc import Collection, Iterator
-from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
-from harness.problems.standalone.fingerprints import is_torchs
+from harness.problems.standalone.fingerprints import codes, is_installed, is_torchs, named_values
 
 LONGEST_LITERAL = 2000
 _KEPT_DECORATORS = (
@@ -29,7 +26,6 @@ _KEPT_DECORATORS = (
     "custom_fwd",
     "custom_bwd",
 )
-_INSTALLED = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 
 
 class Unrecordable(Exception):
@@ -66,9 +62,11 @@ def names_read(kind: type, known: frozenset[str]) -> frozenset[str]:
     while unread := {f for owner in kind.__mro__ for _, f in _methods(owner, names)} - seen:
         while unread:
             seen.add(function := unread.pop())
-            for code in _codes(function.__code__):
+            for code in codes(function.__code__):
                 names |= {*code.co_names, *(each for each in code.co_consts if isinstance(each, str))}
-            helpers = (inspect.unwrap(each) for each in _named(function).values() if inspect.isfunction(each))
+            helpers = (
+                inspect.unwrap(each) for each in named_values(function).values() if inspect.isfunction(each)
+            )
             unread |= {each for each in helpers if inspect.isfunction(each) and not is_torchs(each)} - seen
     return frozenset(names)
 
@@ -134,7 +132,7 @@ class Slice:
         elif (
             home
             and not is_torchs(value)
-            and (home is user or not _is_installed(home) or getattr(home, str(own), None) is not value)
+            and (home is user or not is_installed(home) or getattr(home, str(own), None) is not value)
             and _has_source(value)
         ):
             self._copy(name, value, home)
@@ -144,7 +142,7 @@ class Slice:
             known := next((m for m in (torch, nn.functional) if getattr(m, own, None) is value), None)
         ):
             self._statements.append(f"{name} = {known.__name__}.{own}")
-        elif user and _is_installed(user) and getattr(user, name, None) is value:
+        elif user and is_installed(user) and getattr(user, name, None) is value:
             self._imports.add(f"from {user.__name__} import {name}")
         else:
             raise Unrecordable(
@@ -153,7 +151,7 @@ class Slice:
             )
 
     def _bind_module(self, name: str, module: ModuleType, attributes: Collection[str]) -> None:
-        if _is_installed(module):
+        if is_installed(module):
             self._imports.add(f"import {module.__name__}" + f" as {name}" * (name != module.__name__))
             return
         del self._bound[name]  # another function may name more of it
@@ -213,7 +211,7 @@ class Slice:
         for part in (*node.decorator_list, *node.args.defaults, *filter(None, node.args.kw_defaults)):
             self._bind_names(part, function.__globals__, home)
         attributes = {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
-        for name, value in _named(function).items():
+        for name, value in named_values(function).items():
             self.bind(name, value, home, attributes)
         return ast.unparse(node)
 
@@ -233,24 +231,6 @@ def _methods(owner: type, names: Collection[str]) -> Iterator[tuple[str, Functio
             function = _unwrapped(getattr(member, "fget", member))
             if inspect.isfunction(function) and name != "__init__":
                 yield name, function
-
-
-def _named(function: FunctionType) -> dict[str, Any]:
-    """The globals and the enclosing function's variables that it reads."""
-    instructions = (each for code in _codes(function.__code__) for each in dis.get_instructions(code))
-    names = dict.fromkeys(each.argval for each in instructions if each.opname == "LOAD_GLOBAL")
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {
-        **{name: function.__globals__[name] for name in names if name in function.__globals__},
-        **{name: cell.cell_contents for name, cell in cells if name != "__class__"},
-    }
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
 
 
 def _parsed(item: Any) -> ast.stmt:
@@ -273,12 +253,3 @@ def _unwrapped(item: Any) -> Any:
 
 def _has_source(value: Any) -> bool:
     return isinstance(value, type) or inspect.isfunction(_unwrapped(value))
-
-
-def _is_installed(module: ModuleType) -> bool:
-    file = getattr(module, "__file__", None)
-    if file is None:
-        return module.__name__ != "__main__" and not any(
-            not str(each).startswith(_INSTALLED) for each in getattr(module, "__path__", ())
-        )
-    return file.startswith(_INSTALLED) or not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
