@@ -229,3 +229,12 @@ def test_a_fingerprint_covers_all_that_a_capture_copies_and_no_more(imported, ch
 
     # The global `weight` only shares its name with an attribute.
     assert (taken("before", changed) == taken("after", f"{changed} + 1")) == (changed == ", 0")
+
+
+def test_the_operators_name_depends_only_on_the_files(code, imported, tmp_path):
+    problem, x = judged(tmp_path / "scale", record(code._scale, activations())), activations()
+    text = f"from reference import ref_kernel as custom_kernel  # {tmp_path}\n"
+    first, second, other = (
+        promoted(problem, imported, each).operator((x,))[0]._name for each in (text, text, f"{text}\n")
+    )
+    assert second == f"{first}_again" and not other.startswith(first)

@@ -1,7 +1,10 @@
-"""The kernel as a PyTorch operator, which torch.compile and torch.export keep whole."""
+"""The kernel as a PyTorch operator, which torch.compile keeps whole."""
 
 import contextlib
+import hashlib
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -31,7 +34,8 @@ class CustomOp:
     A kernel from `with_backward` says what it saves. Any other is run again in the backward.
     """
 
-    def __init__(self, name: str, kernel: Any, forms: Sequence[Form]) -> None:
+    def __init__(self, package: str, kernel: Any, forms: Sequence[Form]) -> None:
+        name = _operator_name(Path(sys.modules[package].__path__[0]))
         self._kernel, self._forms = kernel, forms
         self._saved: dict[int, list[Outline]] = {}
         self.calls = 0
@@ -150,6 +154,19 @@ def is_aligned(tensor: Tensor) -> bool:
 
 def laid_out(tensor: Tensor, stride: Sequence[int]) -> Tensor:
     return with_strides(tensor if is_aligned(tensor) else tensor.clone(), stride)
+
+
+def _operator_name(folder: Path) -> str:
+    """The same in every process, so that the compiler finds its earlier work, and another for each kernel."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*")):
+        is_built = any(part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts)
+        if path.is_file() and not is_built:
+            digest.update(path.read_bytes())
+    name = f"kernel_{digest.hexdigest()[:16]}"
+    while hasattr(torch.ops.kernel_harness, name):  # one file may be imported twice
+        name += "_again"
+    return name
 
 
 def _laid_out(tensors: Sequence[Tensor], outlines: Sequence[Outline]) -> list[Tensor]:
