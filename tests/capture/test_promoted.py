@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from harness.problems.standalone.calling import with_backward
 from harness.problems.standalone.fingerprints import fingerprint
 from tests.support.recorded import judged, promoted, record
 from tests.support.tiny_model import KERNEL, MODEL
@@ -238,3 +239,27 @@ def test_the_operators_name_depends_only_on_the_files(code, imported, tmp_path):
         promoted(problem, imported, each).operator((x,))[0]._name for each in (text, text, f"{text}\n")
     )
     assert second == f"{first}_again" and not other.startswith(first)
+
+
+def counting_kernel():
+    def forward(data):
+        x, count = data
+        count += 1
+        return (x.flatten() * count).view(x.shape), ()
+
+    return with_backward(forward, lambda data, saved, gradient: (gradient * data[1], None))
+
+
+def test_a_kernels_output_may_be_changed_in_place_and_its_buffer_updated_again():
+    kernel, x, count = counting_kernel(), torch.tensor([[-1.0, 2.0]], requires_grad=True), torch.tensor(0)
+    (kernel((x, count)).relu_() + kernel((x, count))).sum().backward()
+    assert x.grad.tolist() == [[2, 3]]
+    with torch.inference_mode():
+        assert counting_kernel()((x, torch.tensor(1))).tolist() == [[-2, 4]]
+
+
+def test_an_argument_that_is_changed_before_the_backward_is_explained():
+    x = torch.ones(2, requires_grad=True) * 2
+    x += counting_kernel()((x, torch.tensor(0)))
+    with pytest.raises(RuntimeError, match=r"x = x \+ layer"):
+        x.sum().backward()

@@ -62,23 +62,47 @@ class _Call:
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *items: Any) -> tuple[Any, ...]:
+        buffers = [
+            (place, item._version)
+            for place, item in enumerate(items)
+            if isinstance(item, Tensor) and not item.requires_grad and not item.is_inference()
+        ]
         output, saved = call.kernel.forward(tree_unflatten(items, call.structure))
         outputs, call.output_structure = tree_flatten(output)
         ctx.call = call
         ctx.plain = [None if isinstance(item, Tensor) else item for item in items]
-        ctx.save_for_backward(*(item if isinstance(item, Tensor) else None for item in items), *saved)
-        return tuple(outputs)
+        kept = [item if isinstance(item, Tensor) else None for item in items]
+        for place, version in buffers:
+            if items[place]._version != version:  # a second call would update it again before the backward
+                kept[place] = items[place].clone()
+        ctx.save_for_backward(*kept, *saved)
+        # Autograd forbids the caller to change a view in place, as ReLU(inplace=True) would.
+        return tuple(
+            each.detach() if isinstance(each, Tensor) and each._is_view() else each for each in outputs
+        )
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, *gradients: Any) -> tuple[Any, ...]:
-        call, kept = ctx.call, ctx.saved_tensors
+        call, kept = ctx.call, _saved_tensors(ctx)
         items = [plain if tensor is None else tensor for plain, tensor in zip(ctx.plain, kept, strict=False)]
         data, gradient = (
             tree_unflatten(items, call.structure),
             tree_unflatten(gradients, call.output_structure),
         )
         return None, *call.kernel.gradients(data, kept[len(items) :], gradient)
+
+
+def _saved_tensors(ctx: Any) -> Any:
+    try:
+        return ctx.saved_tensors
+    except RuntimeError as error:
+        if "modified by an inplace operation" not in str(error):
+            raise
+        raise RuntimeError(
+            "The kernel's backward needs its arguments and what it saved, and one of them was changed in "
+            "place after the call. Write `x = x + layer(x)` in place of `x += layer(x)`, or inplace=False."
+        ) from error
 
 
 def run(function: Callable[[Any], Any], step: dict[str, Any]) -> dict[str, Any]:
