@@ -1,9 +1,14 @@
 """What is copied out of the user's code, and what is refused."""
 
+import sys
+
 import pytest
 import torch
 from torch import nn
 
+from harness.capture.inside.calls import Call
+from harness.capture.inside.recording import Recorder
+from harness.capture.inside.timeline import Timeline
 from tests.support.recorded import judged, record
 
 HEAD = """\
@@ -44,6 +49,7 @@ def target(imported):
         ("global COUNT; COUNT += 1; return x * 2", "assigns to the global COUNT"),
         ("return x * TABLE", "reads the global TABLE, a Tensor"),
         ("return self.drop(x)", "draws random numbers"),
+        ("return x * __import__('numpy').random.rand()", "draws random numbers"),
         ("print(x.shape); return x * 2", "prints"),
         ("open('log.txt', 'a').close(); return x * 2", "changes the file log.txt"),
         ("return x.relu_()", "changes in place a tensor that needs a gradient"),
@@ -60,6 +66,8 @@ def test_what_no_check_would_see_is_refused_with_its_cause(target, body, words, 
 def test_an_argument_that_is_no_data_and_a_hook_inside_are_refused(target):
     module = target("return self.inner(x)")
     assert "gets extra as a object" in record(module, torch.randn(3, 4), extra=object()).refusal
+    assert "use_cache=False" in record(module, torch.randn(3, 4), extra=type("Cache", (), {})()).refusal
+    assert "Choose ReLU itself" in record(module, torch.randn(3, 4), extra=nn.ReLU()).refusal
     module.inner.register_forward_hook(lambda *_: None)
     assert "has a hook or a replaced forward on inner" in record(module, torch.randn(3, 4)).refusal
 
@@ -143,3 +151,13 @@ def test_a_long_case_name_ends_after_a_whole_shape(target, tmp_path):
     recorded = record(module, torch.randn(3, 4), extra=[torch.randn(11, 12) for _ in range(12)])
     (case,) = judged(tmp_path / "problem", recorded).tests
     assert case.params["inputs"] == f"3x4,{'11x12,' * 8}..."
+
+
+def test_a_global_that_the_script_changes_between_calls_is_refused(target):
+    module, recorder = target("return x * COUNT"), Recorder(Timeline())
+    call = Call("Target", module, module, (torch.ones(3),), {})
+    for count in (1, 1, 2):
+        assert not any(each.refusal for each in recorder.recorded.values())
+        sys.modules["model"].COUNT = count
+        recorder.record(call, lambda owners: call())
+    assert "the global COUNT, which the script changes" in list(recorder.recorded.values())[-1].refusal

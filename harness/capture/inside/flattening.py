@@ -89,9 +89,14 @@ class FlatCall:
     def check(self) -> None:
         for name, item in zip(self.names, self.data, strict=True):
             if not is_data(item):
+                remedy = "Choose a module or a function inside it that takes only those."
+                if isinstance(item, nn.Module):
+                    remedy = f"Choose {type(item).__name__} itself, or a function that takes only those."
+                elif type(item).__name__.endswith("Cache"):
+                    remedy = "Training needs no cache: set use_cache=False. Or choose a module inside it."
                 raise Unrecordable(
                     f"gets {name} as a {type(item).__name__}, and a problem's inputs are ordinary tensors "
-                    "and plain values. Choose a module or a function inside it that takes only those."
+                    f"and plain values. {remedy}"
                 )
         for part in self.parts:
             own = vars(part.item)
@@ -111,7 +116,7 @@ class FlatCall:
             code.bind(name, self.callee, inspect.getmodule(self.callee))
             given = [f"data[{place}]" for place in range(len(self.names))]
             call = f"function({self._arguments(given) if self._keywords else '*data'})"
-            return FlatSource(name, code.text(), call, signature, code.variables)
+            return FlatSource(name, code.text(), call, signature, code.variables, code.scopes)
 
         names = {name for part in self.parts for name in part.names}
         kinds = [type(part.item) for part in self.parts]
@@ -131,7 +136,7 @@ class FlatCall:
             "methods": methods,
             "parts": {path: fingerprint(each, methods) for path, each in parts.items()},
         }
-        return FlatSource("call_module", text, "function(*data)", signature, code.variables)
+        return FlatSource("call_module", text, "function(*data)", signature, code.variables, code.scopes)
 
     def _arguments(self, variables: list[str]) -> str:
         named = [
@@ -147,6 +152,7 @@ class FlatSource:
     call: str  # of `function` on `data`
     signature: dict[str, Any]  # as standalone/swap.py and guard.py take it
     variables: dict[str, Any]
+    scopes: dict[str, tuple[dict[str, Any], str]]
 
     @functools.cached_property
     def function(self) -> Any:

@@ -75,6 +75,7 @@ class Recorder:
             try:
                 flat.check()
                 group.source = group.source or flat.source()
+                _require_same_globals(group.source)
                 if known is None and len(self.recorded) < MOST_RECORDED:
                     known = self.recorded[key] = Recorded(group, _resembling(flat))
                     copy = _copy(flat.data)
@@ -97,8 +98,8 @@ class Recorder:
                     _require_same_result(group.source, copy, output)
                 if group.backward and not any(each.requires_grad for each in trees.tensors(output)):
                     raise Unrecordable(
-                        "gets a tensor that needs a gradient, but returns none that has one. Call it under "
-                        "torch.no_grad()."
+                        "gets a tensor that needs a gradient, but returns none that has one. Detach that "
+                        "argument, or make the call itself under torch.no_grad()."
                     )
             except Unrecordable as refusal:
                 if known:
@@ -177,7 +178,7 @@ def _state(flat: FlatCall, group: Group) -> dict[str, Any]:
     states = (
         [each.numpy().tobytes() for each in generators],
         random.getstate(),
-        repr(np.random.get_state()),
+        [np.asarray(each).tobytes() for each in np.random.get_state()],
     )
     return {"": states, **{name: (each, _token(each)) for name, each in held.items()}}
 
@@ -188,6 +189,15 @@ def _token(item: Any) -> Any:
     if isinstance(item, tuple | list | set):
         return [_token(each) for each in item]
     return literal(item) or (id(item), len(item) if hasattr(item, "append") else 0)
+
+
+def _require_same_globals(source: FlatSource) -> None:
+    for name, (scope, copied) in source.scopes.items():
+        if literal(scope.get(name)) != copied:
+            raise Unrecordable(
+                f"reads the global {name}, which the script changes between calls, and a kernel would keep "
+                "its first value. Pass it as a tensor, or make it a buffer."
+            )
 
 
 def _require_same_state(before: dict[str, Any], after: dict[str, Any]) -> None:
@@ -207,7 +217,7 @@ def _require_same_result(source: FlatSource, data: Any, output: Any) -> None:
             f"returns a {type(output).__name__} that is not made of tensors, tuples, lists and dicts. "
             "Choose a module or a function inside it."
         )
-    remedy = "Choose a module or a function inside it, or write the problem with `harness init`."
+    remedy = "Choose a module or a function inside it, or give `harness init` a function that does the same."
     printed = io.StringIO()
     try:
         with torch.no_grad(), contextlib.redirect_stdout(printed), _refusing_files():
@@ -249,7 +259,9 @@ def _is_close(ours: Tensor, theirs: Tensor) -> bool:
         return False
     if not ours.is_floating_point():
         return torch.equal(ours, theirs)
-    one, other = (each.detach().double().nan_to_num(0, 0, 0) for each in (ours, theirs))
-    return bool(
-        (one - other).abs().sum() <= SAME_RESULT * torch.finfo(ours.dtype).eps ** 0.5 * other.abs().sum()
-    )
+    difference = size = 0.0
+    for pair in trees.pieces(ours.detach(), theirs.detach()):  # logits in float64 may not fit on the device
+        one, other = (each.double().nan_to_num(0, 0, 0) for each in pair)
+        difference += float((one - other).abs().sum())
+        size += float(other.abs().sum())
+    return bool(difference <= SAME_RESULT * torch.finfo(ours.dtype).eps ** 0.5 * size)

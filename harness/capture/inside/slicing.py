@@ -94,6 +94,7 @@ class Slice:
         self._imports = {"import torch"}
         self._statements: list[str] = []
         self.variables: dict[str, Any] = {}  # the globals that were copied by value
+        self.scopes: dict[str, tuple[dict[str, Any], str]] = {}  # where each lives, and its text in the copy
 
     def text(self) -> str:
         return "\n\n\n".join(["\n".join(sorted(self._imports, reverse=True)), *self._statements]) + "\n"
@@ -128,6 +129,8 @@ class Slice:
             self._bind_module(name, value, attributes)
         elif (text := literal(value)) is not None and len(text) <= LONGEST_LITERAL:
             self.variables[name] = value
+            if user and name in vars(user) and vars(user)[name] is value:
+                self.scopes[name] = vars(user), text
             self._statements.append(f"{name} = {text}")
         elif (
             home
