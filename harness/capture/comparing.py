@@ -1,6 +1,7 @@
 """Runs a captured script with and without a promoted file, and compares its steps."""
 
 import math
+import os
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,13 +36,16 @@ def compare_steps(
 ) -> StepComparison:
     name = Path(captured.script.path).name
     results: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
+    seed = os.environ.get("PYTHONHASHSEED", "0")  # a vocabulary may take its order from a set
     for number in range(2 * runs):
         with_kernel = number % 4 in (1, 2)  # in this order, a steady drift favours neither
         side = "with" if with_kernel else "without"
         say(f"Running {name} {side} the kernel ({number + 1} of {2 * runs}).")
         try:
             used = {str(promoted): captured.function} if with_kernel else {}
-            result = captured.script.run("time", promoted=used, steps=captured.steps)
+            result = captured.script.run(
+                "time", {"PYTHONHASHSEED": seed}, promoted=used, steps=captured.steps
+            )
         except UsageError as error:
             return StepComparison(
                 "failed", f"{name} failed {side} the kernel, so its step is untested. {error}"
@@ -95,12 +99,15 @@ def judge_runs(
     agree = math.isfinite(difference) and difference <= max(LOSS_TOLERANCE, LOSS_NOISES * (noise or 0))
     what = "losses" if without[0]["has_loss"] else "outputs' mean sizes"
     beside = "" if noise is None else f", and two runs without the kernel by {noise:.2g}"
-    if first:
+    is_comparable = bool(first) and all(math.isfinite(each) for run in without for each in run["losses"])
+    if is_comparable:
         sentences.append(
             f"The {what} {'agree' if agree else 'DO NOT AGREE'}: over {len(first)} steps they differ by at "
             f"most {difference:.2g} of their size{beside}."
             + ("" if agree else " Do not use the file until you know why.")
         )
+    elif first:
+        sentences.append(f"The {what} are not finite even without the kernel, so they cannot be compared.")
     else:
         sentences.append("The script has no loss or floating-point output to compare.")
     return StepComparison(
@@ -109,7 +116,7 @@ def judge_runs(
         before,
         after,
         before / after,
-        *((_finite(difference), _finite(noise), agree) if first else (None, None, None)),
+        *((_finite(difference), _finite(noise), agree) if is_comparable else (None, None, None)),
     )
 
 

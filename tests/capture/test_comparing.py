@@ -29,3 +29,9 @@ def test_a_step_is_faster_only_if_every_run_is(ours, verdict, words):
 def test_losses_that_part_are_called_out(losses):
     step = judge_runs("train.py", runs(1, 1, 1), runs(1, 1, 1, losses=losses), None, 0.1)
     assert step.losses_agree is False and "DO NOT AGREE" in step.message
+
+
+def test_the_kernel_is_not_blamed_for_a_script_that_diverges_alone():
+    diverged = runs(1, 1, 1, losses=(4.0, math.nan))
+    step = judge_runs("train.py", diverged, diverged, None, 0.1)
+    assert step.losses_agree is None and "even without the kernel" in step.message
