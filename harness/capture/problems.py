@@ -88,6 +88,16 @@ def capture(
             "The script runs no backward, but it tracks gradients, so kernels need one. If it only infers, "
             "run it under torch.no_grad(), and capture it again."
         )
+    if recorded["shapes_vary"]:
+        notices.append(
+            "Its shapes or plain values change from step to step, and a kernel runs only on those of the "
+            "cases. Pad or bucket its inputs, or raise --steps until all occur."
+        )
+    if recorded["calls_left_out"]:
+        notices.append(
+            f"Of its calls in a step, the cases leave out {recorded['calls_left_out']:g}. Those have other "
+            "shapes or arguments, or are an evaluation's."
+        )
     return found | {
         "target": recorded["target"],
         "path": str(folder.absolute()),

@@ -50,7 +50,7 @@ def test_the_backward_counts_and_a_step_ends_with_the_optimiser(tmp_path):
         ("import torch\ntorch.ones(2) @ torch.ones(3)", (), "script_failed", "line 2 raised RuntimeError"),
         ("import os\nprint('bye', flush=True)\nos.abort()", (), "script_failed", "SIGABRT"),
         ("import torch\ntorch.ones(2).sum()", (), "no_module", "--function"),
-        (SCRIPT, ("--target", "RmsNorm"), "never_called", "It called RMSNorm"),
+        (f"class RmsNorm: pass\n{SCRIPT}", ("--target", "RmsNorm"), "never_called", "It called RMSNorm"),
         (
             SCRIPT.replace("return x * _", "self.last = x\n        return x * _"),
             ("--target", "RMSNorm"),
@@ -103,3 +103,51 @@ def test_a_promoted_function_runs_once_a_step_in_a_compiled_script(tmp_path, imp
     script = Script(str(tmp_path / "train.py"), [], str(tmp_path), 200)
     result = script.run("time", {"TORCH_COMPILE_DISABLE": "0"}, promoted={file.__file__: "loss_of"}, steps=2)
     assert result["kernel_calls"] == [4] and len(result["losses"]) == 4 and len(result["seconds"]) == 2
+
+
+IN_A_PACKAGE = """\
+import torch
+from .model import RMSNorm
+
+norm = RMSNorm(16)
+for length in range(1, 9):
+    norm(torch.ones(length, 16)).sum().backward()
+    with torch.no_grad():
+        norm(torch.ones(1, 16))
+"""
+
+
+def test_a_script_in_a_package_whose_shapes_vary(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package" / "model.py").write_text(MODEL)
+    (tmp_path / "package" / "train.py").write_text(IN_A_PACKAGE)
+    script = Script(str(tmp_path / "package" / "train.py"), [], str(tmp_path), 200)
+    problem = script.run("capture", target="RMSNorm", functions=[], steps=2)["problem"]
+    assert problem["shapes_vary"] and problem["calls_left_out"] == 1
+
+
+SCALED = f"""\
+{MODEL}
+
+@torch.compile
+def doubled(x):
+    return 2 * x
+
+norm, scaler = RMSNorm(16), torch.amp.GradScaler("cpu")
+optimiser = torch.optim.SGD(norm.parameters(), lr=0.1)
+for _ in range(9):
+    scaler.scale(doubled(norm(torch.ones(4, 16))).mean()).backward()
+    norm.weight.grad[0] = torch.inf
+    scaler.step(optimiser)
+    scaler.update()
+"""
+
+
+def test_a_script_that_compiles_a_helper_first_and_whose_scaler_skips_steps(tmp_path, imported):
+    (tmp_path / "train.py").write_text(SCALED)
+    file = promoted(
+        judged(tmp_path / "norm", record(imported(MODEL).RMSNorm(16), torch.ones(4, 16))), imported
+    )
+    script = Script(str(tmp_path / "train.py"), [], str(tmp_path), 200)
+    result = script.run("time", promoted={file.__file__: None}, steps=1)
+    assert result["kernel_calls"] == [3] and result["losses"] == pytest.approx([3, 3, 3], rel=1e-4)

@@ -1,10 +1,11 @@
 """Passes the calls of all modules, and of functions that are named, through a handler."""
 
 import gc
+import inspect
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
@@ -48,26 +49,31 @@ class Interceptor:
         self.found: set[str] = set()
         self._call_module = nn.Module._call_impl
         os.register_at_fork(after_in_child=lambda: setattr(self, "_is_on", False))
-        self.watch_only(nn.Module)
+        self._watched: Collection[Any] = ()
+        self.watch_only([nn.Module])
         if self._unfound:
             sys.setprofile(self._look_for_functions)
 
-    def watch_only(self, kind: Any) -> None:
+    def watch_only(self, kinds: Collection[Any]) -> None:
         original = self._call_module
 
         def call_module(module: nn.Module, *arguments: Any, **keywords: Any) -> Any:
             run = original.__get__(module)
-            return self._handle(Call(type(module).__name__, module, run, arguments, keywords))
+            return self.handle(Call(type(module).__name__, module, run, arguments, keywords))
 
+        for kind in self._watched:
+            del kind._call_impl
         nn.Module._call_impl = original  # type: ignore[method-assign]
-        kind._call_impl = call_module
+        self._watched = tuple(kinds)
+        for kind in kinds:
+            kind._call_impl = call_module
 
     def stop_looking_for(self, name: str) -> None:
         self._unfound.discard(name)
         if not self._unfound and sys.getprofile() == self._look_for_functions:
             sys.setprofile(None)
 
-    def _handle(self, call: Call) -> Any:
+    def handle(self, call: Call) -> Any:
         if torch.compiler.is_compiling():
             return call()
         in_backward = torch._C._current_graph_task_id() != -1
@@ -83,7 +89,9 @@ class Interceptor:
         named = [
             each
             for each in objects
-            if type(each) is FunctionType and each.__code__.co_name in self._short_names
+            if type(each) is FunctionType
+            and each.__code__.co_name in self._short_names
+            and each.__code__.co_flags & inspect.CO_NEWLOCALS  # the body of a class runs as a function too
         ]
         for name in list(self._unfound):
             for function in named:
@@ -108,7 +116,7 @@ class Interceptor:
                 return copy(*arguments, **keywords)
             is_running.now = True
             try:
-                return self._handle(Call(name, copy, run, arguments, keywords))
+                return self.handle(Call(name, copy, run, arguments, keywords))
             finally:
                 is_running.now = False
 

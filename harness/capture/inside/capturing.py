@@ -1,9 +1,11 @@
 """Runs a script for a few steps, ranks what it calls, and records a target."""
 
 import difflib
+import inspect
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import torch
 from torch import nn
 
 from harness.capture.inside.calls import Call, Interceptor
@@ -91,6 +93,12 @@ class Capture:
             likely = difflib.get_close_matches(name, names, 20, 0)
             seen = f"It called {', '.join(likely)}." if names else "It called no module either."
             cause = f"was never called in these steps. {seen} Check the name, or raise --steps."
+            short = name.rpartition(".")[2]
+            if inspect.isbuiltin(getattr(nn.functional, short, getattr(torch, short, None))):
+                cause = (
+                    "is built into torch, and only Python functions can be watched. Choose the module that "
+                    f"calls it, or wrap it in a function of your own. {seen}"
+                )
         raise UsageError("never_called", f"{name} {cause}")
 
     def _problem(self, name: str, totals: Totals, steps: int) -> dict[str, Any]:
@@ -110,6 +118,8 @@ class Capture:
         kept = groups[group][:MOST_CASES]
         return {
             **problem_texts(group, kept),
+            "calls_left_out": _per_step(totals.calls[name] - sum(totals.calls[each] for each in kept), steps),
+            "shapes_vary": any(totals.calls[each] < steps for each in groups[group]),
             "calls": [_per_step(totals.calls[each], steps) for each in kept],
             "share": min(sum(totals.within[each] for each in kept), totals.within[name]) / totals.seconds,
         }

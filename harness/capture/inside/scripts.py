@@ -1,6 +1,8 @@
 """Runs the user's script as Python would, and says what went wrong in it."""
 
+import ast
 import runpy
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -10,13 +12,33 @@ from pathlib import Path
 from harness.errors import HarnessError, UsageError
 
 _OWN = str(Path(__file__).parents[2])
+_REMEDY = "Make `python {}` work here first; its arguments go after --."
 
 
 def run_script(script: str, arguments: Sequence[str]) -> None:
+    path, here = Path(script).resolve(), Path.cwd()
     sys.argv = [script, *arguments]
-    sys.path.insert(0, str(Path(script).parent))
-    with users_code(f"Make `python {Path(script).name}` work here first; its arguments go after --."):
+    shown = path.relative_to(here) if path.is_relative_to(here) else path
+    module = ".".join(shown.with_suffix("").parts) if here in path.parent.parents else None
+    if module and _imports_relatively(path):
+        sys.path.insert(0, str(here))
+        with users_code(_REMEDY.format(f"-m {module}")):
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
+        return
+    sys.path.insert(0, str(path.parent))
+    if module:  # it may be meant for `python -m`, and import its own package by name
+        sys.path.append(str(here))
+    with users_code(_REMEDY.format(shlex.quote(str(shown)))):
         runpy.run_path(script, run_name="__main__")
+
+
+def _imports_relatively(path: Path) -> bool:
+    try:
+        return any(
+            isinstance(each, ast.ImportFrom) and each.level for each in ast.walk(ast.parse(path.read_bytes()))
+        )
+    except (OSError, SyntaxError, ValueError):  # running it says why
+        return False
 
 
 @contextmanager
@@ -39,4 +61,8 @@ def users_code(remedy: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}".rstrip(".")
         if isinstance(error, ModuleNotFoundError):
             remedy = "Install that package where the harness is, or the harness where your code runs."
+        elif isinstance(error, ImportError) and "relative import" in cause:
+            remedy = (
+                "Run `capture` in the folder that holds its package. For `init`, name a file that imports it."
+            )
         raise UsageError("script_failed", f"{place} raised {cause}. {remedy}") from None

@@ -29,7 +29,8 @@ class Stamp(NamedTuple):
         return Stamp(time.perf_counter(), event)
 
     def until(self, later: "Stamp") -> float:
-        if self.device and later.device:
+        # The backward's thread may have another GPU as its current one, and two GPUs share no clock.
+        if self.device and later.device and self.device.device == later.device.device:
             later.device.synchronize()
             return float(self.device.elapsed_time(later.device)) / 1000
         return later.host - self.host
@@ -50,6 +51,7 @@ class Steps:
         self._depth = 0
         register_optimizer_step_post_hook(lambda optimiser, *_: self._end("optimiser", optimiser))
         self._expect_an_optimiser()
+        self._count_skipped_steps()
         for name in ("backward", "grad"):
             setattr(torch.autograd, name, self._watched_backward(getattr(torch.autograd, name)))
 
@@ -97,6 +99,20 @@ class Steps:
             original(*arguments, **keywords)
 
         torch.optim.Optimizer.__init__ = init  # type: ignore[method-assign]
+
+    def _count_skipped_steps(self) -> None:
+        """A GradScaler leaves out the optimiser's step after an overflow, as is usual at the start."""
+        original = torch.amp.GradScaler.step
+
+        @functools.wraps(original)
+        def step(scaler: Any, optimizer: Any, *arguments: Any, **keywords: Any) -> Any:
+            ended = len(self._ends["optimiser"])
+            result = original(scaler, optimizer, *arguments, **keywords)
+            if len(self._ends["optimiser"]) == ended:
+                self._end("optimiser", optimizer)
+            return result
+
+        torch.amp.GradScaler.step = step  # type: ignore[method-assign, assignment]
 
     def _watched_backward(self, original: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(original)

@@ -4,13 +4,14 @@ import functools
 import gc
 import importlib.machinery
 import importlib.util
+import inspect
 import itertools
 import random
 import sys
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -23,6 +24,7 @@ from harness.capture.inside.calls import Call, Interceptor
 from harness.capture.inside.scripts import users_code
 from harness.capture.inside.steps import Steps
 from harness.problems.measured import trees
+from harness.problems.standalone.fingerprints import original_class
 
 
 class Timing:
@@ -31,6 +33,9 @@ class Timing:
         self._scratch = str(Path(sys.argv[1]).parent)  # of the order
         self._files = {_imported(path, self._scratch): function for path, function in promoted.items()}
         self._applied = weakref.WeakSet[nn.Module]()
+        self._outermost: set[type] = set()
+        self._watches_all = True
+        self._scale: Tensor | float = 1.0
         self._losses: list[Tensor] = []
         self._outputs: list[Tensor] = []
         self._steps = Steps(steps, finish, self._note_loss)
@@ -39,6 +44,7 @@ class Timing:
         }
         self._interceptor = Interceptor(self._handle, replacements)
         self._apply_before_compiling()
+        self._note_scales()
         random.seed(0)  # for a script that sets no seed
         np.random.seed(0)
         torch.manual_seed(0)
@@ -55,7 +61,10 @@ class Timing:
         if not self._steps.is_outermost:
             return call()
         if isinstance(call.callee, nn.Module):
+            self._outermost.add(original_class(call.callee))
             self._apply(call.callee)
+        if self._watches_all and self._steps.kind == "optimiser":
+            self._step_back(self._outermost)
         return self._steps.around(call, lambda: self._note_output(call()))
 
     def _apply(self, module: nn.Module) -> None:
@@ -65,29 +74,65 @@ class Timing:
                 for file in (file for file, function in self._files.items() if not function):
                     file.apply(module)
 
+    def _step_back(self, watched: Collection[type]) -> None:
+        """Puts the kernels in now. Watching inner modules costs time, and a compiler must not trace it."""
+        self._watches_all = False
+        self._interceptor.watch_only(watched)
+        objects = gc.get_objects()
+        self._interceptor.look_among([each for each in objects if self._is_the_scripts_function(each)])
+        for module in [each for each in objects if issubclass(type(each), nn.Module)]:
+            self._apply(module)
+
     def _apply_before_compiling(self) -> None:
         original = torch.compile
 
         @functools.wraps(original)
-        def compile_(*arguments: Any, **keywords: Any) -> Any:
-            # The compiler must not trace the watching of inner modules.
-            self._interceptor.watch_only(importlib.import_module("torch._dynamo").OptimizedModule)
-            objects = gc.get_objects()
-            self._interceptor.look_among([each for each in objects if self._is_the_scripts_function(each)])
-            for module in [each for each in objects if issubclass(type(each), nn.Module)]:
-                self._apply(module)
-            return original(*arguments, **keywords)
+        def compile_(model: Any = None, **keywords: Any) -> Any:
+            compiled = original(model, **keywords)
+            if isinstance(model, nn.Module):
+                self._outermost = {type(compiled)}
+                self._step_back(self._outermost)
+            elif model is not None and inspect.isfunction(compiled):
+                return self._applying_at_first_call(compiled)
+            return compiled
 
         torch.compile = compile_
+
+    def _applying_at_first_call(self, compiled: Callable[..., Any]) -> Callable[..., Any]:
+        """As a decorator, torch.compile comes before the model is made."""
+        was_called = False
+
+        @functools.wraps(compiled)
+        def function(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal was_called
+            if not (torch.compiler.is_compiling() or was_called or self._steps.kind == "optimiser"):
+                was_called = True
+                self._step_back(self._outermost)
+            return self._interceptor.handle(Call("", function, compiled, arguments, keywords))
+
+        return function
 
     def _is_the_scripts_function(self, item: Any) -> bool:
         """A promoted file holds a copy of the function, under the same name."""
         folders = [self._scratch, *(file._package.__path__[0] for file in self._files)]
         return type(item) is FunctionType and not item.__code__.co_filename.startswith(tuple(folders))
 
+    def _note_scales(self) -> None:
+        """A GradScaler's factor is no part of the loss, and one overflow more halves it."""
+        original: Any = torch.amp.GradScaler.scale
+
+        @functools.wraps(original)
+        def scale(scaler: Any, outputs: Any) -> Any:
+            if isinstance(outputs, Tensor):
+                self._scale = original(scaler, outputs.new_ones((), dtype=torch.float32))
+            return original(scaler, outputs)
+
+        torch.amp.GradScaler.scale = scale  # type: ignore[method-assign, assignment]
+
     def _note_loss(self, roots: Any, run: Callable[[], Any]) -> Any:
         if self._steps.is_outermost:
-            self._losses += [each.detach().double().mean() for each in trees.tensors(roots)[:1]]
+            self._losses += [each.detach().double().mean() / self._scale for each in trees.tensors(roots)[:1]]
+            self._scale = 1.0
         return run()
 
     def _note_output(self, output: Any) -> Any:
