@@ -50,6 +50,7 @@ def target(imported):
         ("return x * TABLE", "reads the global TABLE, a Tensor"),
         ("return self.drop(x)", "draws random numbers"),
         ("return x * __import__('numpy').random.rand()", "draws random numbers"),
+        ("return nn.functional.embedding(torch.arange(2), x, sparse=True)", "has a sparse gradient"),
         ("print(x.shape); return x * 2", "prints"),
         ("open('log.txt', 'a').close(); return x * 2", "changes the file log.txt"),
         ("return x.relu_()", "changes in place a tensor that needs a gradient"),

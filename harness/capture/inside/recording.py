@@ -18,7 +18,7 @@ from harness.capture.inside.calls import Call
 from harness.capture.inside.flattening import FlatCall, FlatSource, is_data
 from harness.capture.inside.resembling import resembling
 from harness.capture.inside.slicing import Unrecordable, literal
-from harness.capture.inside.timeline import RECORDING, Timeline
+from harness.capture.inside.timeline import RECORDING, Timeline, nodes
 from harness.problems.measured import trees
 from harness.problems.standalone.forms import outline
 
@@ -96,6 +96,7 @@ class Recorder:
                     )
                 if copy is not None and group.source:
                     _require_same_result(group.source, copy, output)
+                    _require_dense_gradients(output, tensors)
                 if group.backward and not any(each.requires_grad for each in trees.tensors(output)):
                     raise Unrecordable(
                         "gets a tensor that needs a gradient, but returns none that has one. Detach that "
@@ -235,6 +236,12 @@ def _require_same_result(source: FlatSource, data: Any, output: Any) -> None:
             "gives another result than a copy of its code does, so it depends on more than its arguments and "
             f"attributes, such as a hook or a decorator. {remedy}"
         )
+
+
+def _require_dense_gradients(output: Any, inputs: list[Tensor]) -> None:
+    flags = ("_saved_sparse", "_saved_sparse_grad")
+    if any(getattr(node, flag, False) for node in nodes(output, inputs) for flag in flags):
+        raise Unrecordable("has a sparse gradient, which cannot be checked. Set sparse=False.")
 
 
 @contextlib.contextmanager

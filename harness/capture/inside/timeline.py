@@ -50,7 +50,7 @@ class Timeline:
     def around_backward(self, roots: Any, run: Callable[[], Any]) -> Any:
         with self.owned_by(RECORDING):
             makers, handles = self._makers[threading.get_ident()], []
-            for node in _nodes(roots):
+            for node in nodes(roots):
                 _, owners = makers[bisect.bisect(makers, node._sequence_nr(), key=lambda each: each[0]) - 1]
                 handles.append(node.register_prehook(lambda _, owners=owners: self._enter_node(owners)))
         outer = self._node
@@ -86,10 +86,13 @@ class Timeline:
         self._changes.append((Stamp.now(), self._stack or owners, ()))
 
 
-def _nodes(roots: Any) -> Iterator[Any]:
-    """Without those that add to a `grad`: they run right after the node that gave the gradient."""
+def nodes(roots: Any, inputs: Sequence[Tensor] = ()) -> Iterator[Any]:
+    """Of the backward from `roots` to `inputs`.
+
+    Without those that add to a `grad`: they run right after the node that gave the gradient.
+    """
     unseen = [each.grad_fn for each in tree_leaves(roots) if isinstance(each, Tensor)]
-    seen = set()
+    seen = {each.grad_fn for each in inputs}
     while unseen:
         node = unseen.pop()
         if node is not None and node not in seen and not hasattr(node, "variable"):
