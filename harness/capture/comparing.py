@@ -102,8 +102,8 @@ def judge_runs(
     is_comparable = bool(first) and all(math.isfinite(each) for run in without for each in run["losses"])
     if is_comparable:
         sentences.append(
-            f"The {what} {'agree' if agree else 'DO NOT AGREE'}: over {len(first)} steps they differ by at "
-            f"most {difference:.2g} of their size{beside}."
+            f"The {what} {'agree' if agree else 'DO NOT AGREE'}: over {without[0]['steps']} steps they "
+            f"differ by at most {difference:.2g} of their size{beside}."
             + ("" if agree else " Do not use the file until you know why.")
         )
     elif first:

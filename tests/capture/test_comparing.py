@@ -8,7 +8,10 @@ from harness.capture.comparing import judge_runs
 
 
 def runs(*seconds, losses=(4.0, 3.0)):
-    return [{"seconds": [each, each, 9 * each], "losses": losses, "has_loss": True} for each in seconds]
+    return [
+        {"seconds": [each, each, 9 * each], "losses": losses, "has_loss": True, "steps": 5}
+        for each in seconds
+    ]
 
 
 @pytest.mark.parametrize(
@@ -23,6 +26,7 @@ def runs(*seconds, losses=(4.0, 3.0)):
 def test_a_step_is_faster_only_if_every_run_is(ours, verdict, words):
     step = judge_runs("train.py", runs(1.0, 1.1, 0.95), runs(*ours), 2.0, 0.1)
     assert step.verdict == verdict and words in step.message and step.losses_agree
+    assert "over 5 steps" in step.message
 
 
 @pytest.mark.parametrize("losses", [(4.0, 3.1), (4.0, math.nan), (4.0,)])

@@ -63,6 +63,11 @@ class Steps:
     def kind(self) -> str:
         return next((kind for kind, ends in self._ends.items() if ends), "")
 
+    @property
+    def count(self) -> int:
+        """With the warm-up."""
+        return len(self._ends.get(self.kind, []))
+
     def around(self, call: Call, run: Callable[[], Any]) -> Any:
         self._start = self._start or Stamp.now()
         output = self._nested(run)

@@ -53,6 +53,7 @@ class Timing:
         return {
             "seconds": [start.until(end) for start, end in itertools.pairwise(self._steps.bounds())],
             "losses": [float(each) for each in self._losses or self._outputs],
+            "steps": self._steps.count,
             "has_loss": bool(self._losses),
             "kernel_calls": [file.kernel_calls() for file in self._files],
         }
