@@ -148,6 +148,8 @@ def test_a_script_that_compiles_a_helper_first_and_whose_scaler_skips_steps(tmp_
     file = promoted(
         judged(tmp_path / "norm", record(imported(MODEL).RMSNorm(16), torch.ones(4, 16))), imported
     )
+    # The norm's kernel calls its own copy of _scale, which no user could replace.
+    inner = promoted(judged(tmp_path / "scale", record(imported(MODEL)._scale, torch.ones(4, 16))), imported)
     script = Script(str(tmp_path / "train.py"), [], str(tmp_path), 200)
-    result = script.run("time", promoted={file.__file__: None}, steps=1)
-    assert result["kernel_calls"] == [3] and result["losses"] == pytest.approx([3, 3, 3], rel=1e-4)
+    result = script.run("time", promoted={file.__file__: None, inner.__file__: "_scale"}, steps=1)
+    assert result["kernel_calls"] == [3, 0] and result["losses"] == pytest.approx([3, 3, 3], rel=1e-4)

@@ -41,8 +41,14 @@ def outer({cells}):
 class Interceptor:
     """Sees the main thread and the backward. A data loader's workers and threads are left alone."""
 
-    def __init__(self, handler: Handler, functions: Mapping[str, Callable[..., Any] | None]) -> None:
-        """Each of `functions` may come with one to call in its place."""
+    def __init__(
+        self,
+        handler: Handler,
+        functions: Mapping[str, Callable[..., Any] | None],
+        foreign: tuple[str, ...] = (),
+    ) -> None:
+        """Each of `functions` may come with one to call in its place. None lies in a `foreign` folder."""
+        self._foreign = foreign
         self._handler, self._is_on, self._replacements = handler, True, functions
         self._unfound = set(functions)
         self._short_names = {name.rpartition(".")[2] for name in self._unfound}
@@ -92,6 +98,7 @@ class Interceptor:
             if type(each) is FunctionType
             and each.__code__.co_name in self._short_names
             and each.__code__.co_flags & inspect.CO_NEWLOCALS  # the body of a class runs as a function too
+            and not each.__code__.co_filename.startswith(self._foreign)
         ]
         for name in list(self._unfound):
             for function in named:

@@ -13,7 +13,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -30,8 +29,8 @@ from harness.problems.standalone.fingerprints import original_class
 class Timing:
     def __init__(self, promoted: dict[str, str | None], steps: int, finish: Callable[[], None]) -> None:
         """`promoted` maps the path of each file to use to its function's name, or to None for `apply`."""
-        self._scratch = str(Path(sys.argv[1]).parent)  # of the order
-        self._files = {_imported(path, self._scratch): function for path, function in promoted.items()}
+        scratch = str(Path(sys.argv[1]).parent)  # of the order
+        self._files = {_imported(path, scratch): function for path, function in promoted.items()}
         self._applied = weakref.WeakSet[nn.Module]()
         self._outermost: set[type] = set()
         self._watches_all = True
@@ -42,7 +41,9 @@ class Timing:
         replacements = {
             name: getattr(file, name.rpartition(".")[2]) for file, name in self._files.items() if name
         }
-        self._interceptor = Interceptor(self._handle, replacements)
+        # A promoted file holds copies of the script's functions, under the same names.
+        copies = (scratch, *(file._package.__path__[0] for file in self._files))
+        self._interceptor = Interceptor(self._handle, replacements, copies)
         self._apply_before_compiling()
         self._note_scales()
         random.seed(0)  # for a script that sets no seed
@@ -80,7 +81,7 @@ class Timing:
         self._watches_all = False
         self._interceptor.watch_only(watched)
         objects = gc.get_objects()
-        self._interceptor.look_among([each for each in objects if self._is_the_scripts_function(each)])
+        self._interceptor.look_among(objects)
         for module in [each for each in objects if issubclass(type(each), nn.Module)]:
             self._apply(module)
 
@@ -112,11 +113,6 @@ class Timing:
             return self._interceptor.handle(Call("", function, compiled, arguments, keywords))
 
         return function
-
-    def _is_the_scripts_function(self, item: Any) -> bool:
-        """A promoted file holds a copy of the function, under the same name."""
-        folders = [self._scratch, *(file._package.__path__[0] for file in self._files)]
-        return type(item) is FunctionType and not item.__code__.co_filename.startswith(tuple(folders))
 
     def _note_scales(self) -> None:
         """A GradScaler's factor is no part of the loss, and one overflow more halves it."""
