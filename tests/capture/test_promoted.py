@@ -9,6 +9,8 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from harness.problems.standalone.calling import with_backward
+from harness.problems.standalone.fingerprints import fingerprint
 from tests.support.recorded import judged, promoted, record
 from tests.support.tiny_model import KERNEL, MODEL
 
@@ -200,3 +202,64 @@ def test_the_baseline_of_a_module_compiles_whole(code, imported, tmp_path):
     data = reference.generate_input(**problem.tests[0].params)
     original = imported(problem.problem.support_files()["original.py"], "baseline")
     assert_close(compiled(original.call_module)(*data), reference.ref_kernel(data))
+
+
+SPREAD_OUT = """\
+import torch
+import helpers
+from helpers import twice
+
+PAIR, INNER, DEFAULT, weight = (1.0, 2.0), 3.0, 4.0, 0
+
+class Own(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 5
+
+class Target(torch.nn.Module):
+    def forward(self, x, gain=DEFAULT):
+        return Own.apply(twice(x)) * PAIR[0] * sum([INNER for _ in x]) * gain * helpers.GAIN * self.weight
+"""
+
+
+@pytest.mark.parametrize("changed", ["(1.0", "3.0", "4.0", "* 5", "= 6", "x * 2", ", 0"])
+def test_a_fingerprint_covers_all_that_a_capture_copies_and_no_more(imported, changed):
+    def taken(name, new):
+        imported("GAIN = 6\n\ndef twice(x):\n    return x * 2\n".replace(changed, new), "helpers")
+        return fingerprint(imported(SPREAD_OUT.replace(changed, new), name).Target(), ["forward"])
+
+    # The global `weight` only shares its name with an attribute.
+    assert (taken("before", changed) == taken("after", f"{changed} + 1")) == (changed == ", 0")
+
+
+def test_the_operators_name_depends_only_on_the_files(code, imported, tmp_path):
+    problem, x = judged(tmp_path / "scale", record(code._scale, activations())), activations()
+    text = f"from reference import ref_kernel as custom_kernel  # {tmp_path}\n"
+    first, second, other = (
+        promoted(problem, imported, each).operator((x,))[0]._name for each in (text, text, f"{text}\n")
+    )
+    assert second == f"{first}_again" and not other.startswith(first)
+
+
+def counting_kernel():
+    def forward(data):
+        x, count = data
+        count += 1
+        return (x.flatten() * count).view(x.shape), ()
+
+    return with_backward(forward, lambda data, saved, gradient: (gradient * data[1], None))
+
+
+def test_a_kernels_output_may_be_changed_in_place_and_its_buffer_updated_again():
+    kernel, x, count = counting_kernel(), torch.tensor([[-1.0, 2.0]], requires_grad=True), torch.tensor(0)
+    (kernel((x, count)).relu_() + kernel((x, count))).sum().backward()
+    assert x.grad.tolist() == [[2, 3]]
+    with torch.inference_mode():
+        assert counting_kernel()((x, torch.tensor(1))).tolist() == [[-2, 4]]
+
+
+def test_an_argument_that_is_changed_before_the_backward_is_explained():
+    x = torch.ones(2, requires_grad=True) * 2
+    x += counting_kernel()((x, torch.tensor(0)))
+    with pytest.raises(RuntimeError, match=r"x = x \+ layer"):
+        x.sum().backward()
