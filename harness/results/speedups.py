@@ -80,4 +80,9 @@ def tf32_in_words(tf32: Mapping[str, bool]) -> str:
 def _in_words(paired: PairedSpeedup, baseline: str) -> str:
     if paired.outcome in ("faster", "slower"):
         return against(paired.ratio, baseline)
-    return f"no clear difference from {baseline} ({times(paired.low)} to {times(paired.high)})"
+    bounds = f"({times(paired.low)} to {times(paired.high)})"
+    if paired.high * LEAST_DIFFERENCE < 1:
+        return f"probably slower than {baseline} {bounds}"
+    if paired.low > LEAST_DIFFERENCE:
+        return f"a gain over {baseline} that noise could still explain {bounds}"
+    return f"no clear difference from {baseline} {bounds}"
