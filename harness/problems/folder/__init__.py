@@ -43,7 +43,7 @@ custom_kernel = torch.compile(ref_kernel, dynamic=False)
 
 
 class FolderProblem:
-    checks_version = 2
+    checks_version = 3
     keeps_input = False  # an input may hold the output's buffer, or state that the reference updates
 
     def __init__(self, folder: Path) -> None:

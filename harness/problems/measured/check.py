@@ -27,6 +27,7 @@ from harness.problems.measured.limits import (
     within_floor,
 )
 from harness.problems.measured.modes import Jitter
+from harness.problems.measured.picks import Pick, Picking, first_miss, first_repeat
 from harness.problems.measured.reference import Reference, Results
 from harness.problems.protocol import Tree
 
@@ -35,6 +36,8 @@ EPS_PER_ERROR = 8  # one rounding errs by about an eighth of its eps, on average
 FEW_ELEMENTS = 64  # their error may be small by luck, so it is also measured on other inputs
 OTHER_INPUTS = 4
 DISCRETE_JITTER = 2  # roundings of the input, within which an index or a quantised value may flip
+
+_INDICES = (torch.int16, torch.int32, torch.int64)
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,8 @@ class ResultCheck:
         got = self._numbers(result)
         own = self._numbers(self.own[name]).to(got.device)
         floor = None
+        if self._behaviour.picks and own.dtype in _INDICES and (pick := self._pick_behind(own)):
+            return self._by_keys(name, got, own, pick)
         if trees.is_float(own):
             floor = Floor.of(own.dtype, self._behaviour.longest_sum, self._allowed)
             if self._is_within_floor(name, got, own, floor):
@@ -129,6 +134,29 @@ class ResultCheck:
             if own and truth:
                 pairs.append((own, truth))
         return pairs
+
+    def _pick_behind(
+        self, own: Tensor, like: Pick | None = None, wide: bool = False, jitter: Jitter | None = None
+    ) -> Pick | None:
+        picking = Picking(own, like)
+        self._reference.other_results(self._data, wide, jitter, picking)
+        return picking.found
+
+    def _by_keys(self, name: str, got: Tensor, own: Tensor, pick: Pick) -> str:
+        def other_keys() -> Iterator[Tensor]:
+            if pick.exact and not self._allowed.eps:
+                return
+            for wide, jitter in [(True, None), *self._nearby(None)]:
+                if other := self._pick_behind(own, pick, wide, jitter):
+                    yield other.keys
+
+        remark = ""
+        if (place := first_miss(pick, got, own, other_keys)) is None:
+            place, remark = first_repeat(pick, got), " It gives that index twice."
+        if place is None:
+            return ""
+        value, due = (int(each.reshape(-1)[place]) for each in (got, own))
+        return f"{_element(name, got, place)} is {value}, where the reference has {due}.{remark}"
 
     def _measured_eps(self, name: str, own: Tensor) -> float:
         """The precision that the reference's error on this result amounts to, and at most its coarsest."""
@@ -200,17 +228,21 @@ class ResultCheck:
                 yield _Doubts(*map(torch.cat, zip(*(vars(each).values() for each in batch), strict=True)))
                 batch = []
 
-    def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+    def _nearby(self, floor: Floor | None) -> list[tuple[bool, Jitter]]:
+        """Of each run: whether it is in float64, and how it is moved."""
         eps = torch.finfo(self._coarsest).eps
         sizes = floor or Floor.of(self._coarsest, self._behaviour.longest_sum, self._allowed)
         jitter, of_sums = sizes.jitter, sizes.sum_jitter
         if not floor:  # here a run must reach as far as the kernel did, and not a share of the way
             jitter, of_sums = max(DISCRETE_JITTER * max(eps, self._allowed.eps), jitter), OWN_ERRORS * of_sums
         wide = jitter < eps / 2  # the input's dtype could not hold so small a change
-        for run in range(self._runs):
+        return [(wide, Jitter(jitter, of_sums, run)) for run in range(self._runs)]
+
+    def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+        for wide, jitter in self._nearby(floor):
             if not doubts or (floor and not doubts.got.isfinite().all()):
                 break
-            results = self._reference.other_results(self._data, wide, Jitter(jitter, of_sums, run))
+            results = self._reference.other_results(self._data, wide, jitter)
             nearby = _pick(self._like(own, name, results), doubts.place)
             moved = (nearby - doubts.truth).abs_().nan_to_num_(0, 0, 0)
             error = (doubts.got - doubts.truth).abs_()

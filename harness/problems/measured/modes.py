@@ -19,8 +19,8 @@ _BY_CUDNN = {"convolution", "convolution_backward", "cudnn_rnn", "cudnn_rnn_back
 _TF32_EPS = 2.0**-10
 _TAKES_PROBABILITIES = "binary_cross_entropy"
 _ORDERS = {"topk", "sort", "kthvalue", "median", "mode"}  # which of equal elements they pick is unspecified
-_PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
-_SUM_NOTHING = _PICKS | {
+PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
+_SUM_NOTHING = PICKS | {
     *("amax", "amin", "aminmax", "cat", "stack", "copy", "to_copy", "clone", "unsafe_view", "triu", "tril"),
     *("flip", "roll", "repeat", "index", "index_select", "gather", "embedding", "constant_pad_nd"),
     *("masked_fill", "fill", "zero", "zeros_like", "ones_like", "empty_like", "full_like", "new_zeros"),
@@ -28,7 +28,7 @@ _SUM_NOTHING = _PICKS | {
 }
 
 
-class _Mode(TorchDispatchMode):
+class Mode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
 
@@ -37,7 +37,7 @@ class _Mode(TorchDispatchMode):
         return False  # or the first operation would import the compiler, which takes seconds
 
 
-class RangeChecked(_Mode):
+class RangeChecked(Mode):
     """Raises where a GPU would assert, which ends its use for the whole process."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -63,13 +63,13 @@ class Watching(RangeChecked):
         self.needs_range_check |= name == _TAKES_PROBABILITIES
         if not func.is_view:
             self.coarsest_eps = max([self.coarsest_eps, *(_eps(name, each) for each in tensors(result))])
-        self.picks |= name in _PICKS
-        self.orders |= name in _ORDERS
+        self.picks |= name in PICKS
+        self.orders |= breaks_ties_freely(name, kwargs or {})
         self.longest_sum = max(self.longest_sum, _terms(func, args, kwargs, result))
         return result
 
 
-class Jitter(_Mode):
+class Jitter(Mode):
     """Stands for another way to round and to sum. As a function it moves an input; as a mode, every sum.
 
     Runs come in pairs of opposite sign, so that one of them crosses any threshold that is near.
@@ -101,6 +101,14 @@ class Jitter(_Mode):
         return torch.where(moved.isfinite(), moved, tensor)
 
 
+def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+
+
+def breaks_ties_freely(operation: str, arguments: dict[str, Any]) -> bool:
+    return operation in _ORDERS and not arguments.get("stable")
+
+
 def _eps(operation: str, result: Tensor) -> float:
     if not is_float(result):
         return 0.0
@@ -117,7 +125,7 @@ def _terms(func: Any, args: Any, kwargs: Any, result: Any) -> int:
     name = func.overloadpacket.__name__.strip("_")
     if func.is_view or torch.Tag.pointwise in func.tags or name in _SUM_NOTHING:
         return 1
-    arguments = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+    arguments = named_arguments(func, args, kwargs)
     arguments.pop("out", None)
     operands, results = tensors(list(arguments.values())), tensors(result)
     if not (operands and results) or not any(
@@ -143,7 +151,7 @@ def _terms(func: Any, args: Any, kwargs: Any, result: Any) -> int:
     return max([*largest.shape, largest.numel() // smallest])
 
 
-class InFloat64(_Mode):
+class InFloat64(Mode):
     """Also where the function casts, or holds constants of its own."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

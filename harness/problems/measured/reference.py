@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.errors import UsageError
 from harness.problems.measured import trees
-from harness.problems.measured.modes import InFloat64, Jitter, RangeChecked, Watching, widen
+from harness.problems.measured.modes import InFloat64, Jitter, Mode, RangeChecked, Watching, widen
 from harness.problems.protocol import Tree
 
 ALWAYS_COPIED_BYTES = 64 << 20
@@ -84,13 +84,20 @@ class Reference:
     def results(self, data: Tree) -> Results:
         return self.behaviour(data).results(*self.call(data))
 
-    def other_results(self, data: Tree, wide: bool, jitter: Jitter | None = None) -> Results | None:
+    def other_results(
+        self, data: Tree, wide: bool, jitter: Jitter | None = None, watcher: Mode | None = None
+    ) -> Results | None:
         """In float64 if `wide`, and a rounding away with `jitter`. None if it cannot run so."""
         behaviour = self.behaviour(data)
         try:
             left = trees.map_tensors(widen, self.spare(data)) if wide else self.spare(data)
             left = trees.map_tensors(jitter, left) if jitter else left
-            with behaviour.range_checked(), InFloat64() if wide else nullcontext(), jitter or nullcontext():
+            with (
+                behaviour.range_checked(),
+                InFloat64() if wide else nullcontext(),
+                jitter or nullcontext(),
+                watcher or nullcontext(),
+            ):
                 output = self._function(left)
             return behaviour.results(output, left)
         except (UsageError, torch.OutOfMemoryError):
