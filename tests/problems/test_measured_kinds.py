@@ -1,16 +1,20 @@
 """The measured check where one scale of normal numbers would not show a fault."""
 
 import pytest
+import torch
 
-from tests.problems.test_measured import kernel, one_thread  # noqa: F401
+from harness.errors import UsageError
+from harness.problems.standalone.drawing import Like, Mask, draw
+from tests.problems.test_measured import edit, kernel, one_thread  # noqa: F401
 from tests.support.in_process import Judged
 from tests.support.problems.wrong_and_right import Row
+from tests.support.recorded import judged, record
 
 
 def misjudged(row, folder):
-    judged = Judged(folder)
-    passed = [name for name, body in row.wrong.items() if not judged.fault(kernel(row, body))]
-    return passed + [fault for body in row.right.values() if (fault := judged.fault(kernel(row, body)))]
+    fault_of = Judged(folder).fault
+    passed = [name for name, body in row.wrong.items() if not fault_of(kernel(row, body))]
+    return passed + [fault for body in row.right.values() if (fault := fault_of(kernel(row, body)))]
 
 
 @pytest.mark.parametrize(
@@ -31,3 +35,66 @@ def misjudged(row, folder):
 )  # fmt: skip
 def test_an_index_is_judged_by_the_key_that_it_points_at(row, tmp_path):
     assert misjudged(row, row.write(tmp_path)) == []
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Row("a tiny epsilon", "x", "F.normalize(x, dim=-1)", "8x32", "bfloat16",
+            wrong={"another": "F.normalize(x, dim=-1, eps=1e-6)"}),
+        Row("no epsilon", "x", "x.tanh()", "8x32", "bfloat16",
+            right={"by a sigmoid": "(2 * (2 * x.float()).sigmoid() - 1).bfloat16()"}),
+        Row("a small update", "x, y", "x + 1e-3 * F.silu(y)", "8x32", "bfloat16",
+            wrong={"another": "x + 1e-3 * y.relu()"}),
+        Row("zeros in one argument", "g, x", "g * (x > 0)", "8x32", wrong={"at zero too": "g * (x >= 0)"}),
+    ],
+    ids=lambda row: row.name,
+)  # fmt: skip
+def test_a_fault_that_the_usual_sizes_hide_is_found(row, tmp_path):
+    assert misjudged(row, row.write(tmp_path)) == []
+
+
+def with_indices(row, folder, indices):
+    return edit(row.write(folder), "for size in sizes)", f"for size in sizes[:1]) + ({indices},)")
+
+
+@pytest.mark.parametrize(
+    ("row", "indices"),
+    [
+        (Row("", "x, i", "x.new_zeros(4).index_add_(0, i, x) / i.bincount(minlength=4).clamp(min=1)", "256",
+            wrong={"empty bins": "x.new_zeros(4).index_add_(0, i, x) / i.bincount(minlength=4)"},
+            right={"backwards": "f(x.flip(0), i.flip(0))"}), "torch.randint(4, (256,))"),
+        (Row("", "x, p", "x * p.cos()", "32", wrong={"counted": "f(x, torch.arange(len(p)))"}),
+            "torch.arange(32)"),
+        (Row("", "x, p", "torch.zeros_like(x).index_copy_(0, p, x)", "32",
+            right={"backwards": "f(x.flip(0), p.flip(0))"}), "torch.arange(32)"),
+        (Row("", "x, n", "x * torch.arange(16).repeat_interleave(n)[torch.arange(64) % n.sum()]", "64",
+            right={"in full": "x * torch.arange(16).repeat_interleave(n)"}),
+            "torch.randint(16, (64,)).bincount(minlength=16)"),
+    ],
+    ids=["bins", "positions", "places to write stay distinct", "counts keep their sum"],
+)  # fmt: skip
+def test_indices_are_made_uneven_where_that_is_legal(row, indices, tmp_path):
+    assert misjudged(row, with_indices(row, tmp_path, indices)) == []
+
+
+def test_a_recorded_argument_that_never_varies_is_named(tmp_path):
+    x, positions, lengths = torch.linspace(-1, 1, 32).view(4, 8), torch.arange(8), torch.full((4, 1), 8)
+    assurance = judged(tmp_path / "problem", record(padded_mean, x, positions, lengths)).assurance
+    assert "The values of data[2] never vary" in assurance.verified_by
+    assert "data[2] never vary" in assurance.notices[0]
+
+
+def padded_mean(x, positions, lengths):
+    return (x * (positions < lengths) * positions).sum(-1, keepdim=True) / lengths
+
+
+def test_a_padding_mask_takes_every_length_and_keeps_its_share():
+    mask = draw(Like((512, 32), torch.bool, Mask(1, 0, 0.6, "prefix")), 0)
+    assert set(mask.sum(-1).tolist()) == set(range(1, 33))
+    assert float(mask.float().mean()) == pytest.approx(0.6, abs=0.05)
+
+
+def test_a_function_that_overflows_is_told_so(tmp_path):
+    with pytest.raises(UsageError, match="The function itself overflows"):
+        Judged(Row("", "x", "(x.abs() * 100).sum() / x.numel()", "32x32", "float16").write(tmp_path))

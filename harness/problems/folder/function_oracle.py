@@ -7,11 +7,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from harness.problems.folder import memory, robustness, variations
+from harness.problems.folder import indices, memory, robustness, variations
 from harness.problems.folder.code import Raised
 from harness.problems.folder.function import PRECISIONS, TOLERANCES
 from harness.problems.folder.oracle import FolderOracle
-from harness.problems.folder.self_test import Fault
+from harness.problems.folder.self_test import DISTINCT_DRAWS, Fault
 from harness.problems.folder.task import Task, malformed
 from harness.problems.folder.training import GRADIENT_OF
 from harness.problems.measured import trees
@@ -22,6 +22,8 @@ from harness.problems.protocol import Assurance, Case, Tree
 HEADROOM = 8  # below a dtype's largest number, so that partial sums in another order stay finite too
 LOOSEST = 0.05  # the relative error that a given tolerance can allow where it is not itself applied
 LARGE_INPUT_BYTES = 32 << 20
+
+_SHRINKING = ("scaled down", "scaled apart")
 
 
 class FunctionOracle(FolderOracle):
@@ -47,9 +49,19 @@ class FunctionOracle(FolderOracle):
             memory.require_room(case, device, elements * getattr(self._dtype, "itemsize", 1), 0)
         self._tests_itself = True
         try:
-            return super().self_test(tests, timed, device)
+            assurance = super().self_test(tests, timed, device)
         finally:
             self._tests_itself = False
+        # Whoever writes a generator knows what it fixes. A recording fixes it unasked.
+        recorded = timed if self._function.signature else ()
+        fixed = dict.fromkeys(name for case in recorded for name in self._fixed_arguments(case, device))
+        if not fixed:
+            return assurance
+        remark = f"The values of {' and '.join(fixed)} never vary, so a kernel may be wrong on any others."
+        notice = f"{self.code.path}: {remark} If they vary in your program, make generate_input vary them."
+        return replace(
+            assurance, verified_by=f"{assurance.verified_by} {remark}", notices=(*assurance.notices, notice)
+        )
 
     def generate(self, case: Case, seed: int, device: torch.device, calls: int = 1) -> list[Tree]:
         """Where the function cannot take a variation, the case gets one more ordinary input."""
@@ -66,6 +78,8 @@ class FunctionOracle(FolderOracle):
         inputs = self.code.draw(case, seed, device, calls)
         if case.variation in robustness.VALUES + robustness.LAYOUTS:
             return [next(self._legal(data, case.variation, seed >> 1), data) for data in inputs]
+        if case.variation == robustness.UNEVEN:
+            return [self._uneven(data, seed) for data in inputs]
         return inputs
 
     def input_like(self, case: Case, device: torch.device) -> Tree:
@@ -117,6 +131,11 @@ class FunctionOracle(FolderOracle):
     def remedy(self, fault: Fault) -> str:
         if all(map(_is_gradient, fault.outputs)) and not self._given:
             return "That gradient is zero but for roundings, as that of a bias before a softmax is."
+        if fault.kind == "NaN":
+            return (
+                "The function itself overflows or loses its digits there, so it can judge nothing. "
+                "Make it compute in float32 inside, or draw smaller inputs."
+            )
         if self._given:
             return "Lower RTOL and ATOL, or set both to None to have the tolerance measured."
         return "Its result hardly depends on these inputs. Make generate_input draw data like your real data."
@@ -145,19 +164,60 @@ class FunctionOracle(FolderOracle):
     def _legal(self, data: Tree, variation: str, seed: int) -> Iterator[Tree]:
         if variation == "zero rows" and self.reference.behaviour(data).orders:
             return
+        if variation == robustness.TINY and self._meets_float16(data):
+            return
         usual = None
         for varied in self._candidates(data, variation, seed):
             try:
                 results = self.reference.results(varied)
             except Raised:
                 continue
-            if trees.count(Tensor.isnan, results) or (variation == "scaled down" and _underflows(results)):
+            if trees.count(Tensor.isnan, results) or (variation in _SHRINKING and _underflows(results)):
+                continue
+            if variation == robustness.TINY and not _keeps_its_size(results, self.reference.results(data)):
                 continue
             if extreme := self._extremes((varied, results)):  # a mask may hold some on every input
                 usual = self._extremes((data, self.reference.results(data))) if usual is None else usual
                 if extreme > usual:
                     continue
             yield varied
+
+    def _meets_float16(self, data: Tree) -> bool:
+        return self._function.autocast == "float16" or any(
+            each.dtype == torch.float16 for each in trees.tensors(data)
+        )
+
+    def _fixed_arguments(self, case: Case, device: torch.device) -> list[str]:
+        """The integers and flags that neither a draw nor a variation changes."""
+
+        def discrete(data: Tree) -> dict[str, Tensor]:
+            leaves = trees.named("data", data["data"] if self._function.runs_as_step else data)
+            return {
+                name: leaf
+                for name, leaf in leaves.items()
+                if isinstance(leaf, Tensor) and leaf.numel() and not trees.is_float(leaf)
+            }
+
+        if not discrete(self.input_like(case, device)):
+            return []
+        fixed = discrete(self.generate(case, 0, device)[0])
+        if self.strict and robustness.UNEVEN in self._variations():
+            case = replace(case, variation=robustness.UNEVEN)
+        for seed in range(1, DISTINCT_DRAWS):
+            other = discrete(self.generate(case, seed, device)[0]) if fixed else {}
+            fixed = {name: each for name, each in fixed.items() if trees.identical(each, other[name])}
+        return list(fixed)
+
+    def _uneven(self, data: Tree, seed: int) -> Tree:
+        behaviour = self.reference.behaviour(data)
+        if behaviour.overwrites or trees.identical(varied := indices.uneven(data, seed), data):
+            return data
+        try:
+            output = self.reference.call(varied)[0]
+        except Raised:
+            return data
+        fits = trees.shapes(output) == trees.shapes(behaviour.output)
+        return varied if fits and not trees.count(Tensor.isnan, output) else data
 
     def _extremes(self, tree: Tree) -> int:
         def is_extreme(piece: Tensor) -> Tensor:
@@ -186,6 +246,20 @@ def _is_gradient(name: str) -> bool:
 
 def _has_more_nans(result: Tree, own: Tree) -> bool:
     return trees.count(Tensor.isnan, result) > trees.count(Tensor.isnan, own)
+
+
+def _keeps_its_size(results: Tree, usual: Tree) -> bool:
+    """As a normalised result does, in which a tiny epsilon matters. Elsewhere tiny inputs would only refuse
+    formulas whose error is absolute, and far below any real result."""
+    return any(
+        _mean_size(ours) > _mean_size(theirs) / 100 > 0
+        for ours, theirs in zip(trees.tensors(results), trees.tensors(usual), strict=True)
+        if trees.can_be_nan(ours) or ours.dtype == torch.int8
+    )
+
+
+def _mean_size(tensor: Tensor) -> float:
+    return float(tensor.reshape(-1)[: 1 << 16].double().abs().mean())
 
 
 def _underflows(results: Tree) -> bool:

@@ -8,13 +8,16 @@ from harness.problems.protocol import Case
 
 DIRTY_BUFFERS = "dirty buffers"
 FAR_SHIFT = "shifted far up"
+TINY = "scaled far down"
+UNEVEN = "uneven indices"
 VALUES = (
-    *("scaled up", "scaled far up", "scaled down", "shifted up", "shifted down", "shifted apart", FAR_SHIFT),
+    *("scaled up", "scaled far up", "scaled down", TINY, "scaled apart"),
+    *("shifted up", "shifted down", "shifted apart", FAR_SHIFT),
     *("negated", "zero rows", "heavy tails", "spikes", "large edge columns", "large edge rows"),
 )
 LAYOUTS = ("transposed", "padded rows")
 SHAPES = ("ragged", "small", "halved", "other rows", "other columns")
-VARIATIONS = VALUES + LAYOUTS + SHAPES
+VARIATIONS = (*VALUES, UNEVEN, *LAYOUTS, *SHAPES)
 
 _SMALL_SIZES = (3, 7, 13, 19, 29, 37)
 
@@ -34,7 +37,7 @@ def varied(cases: Sequence[Case], timed: Sequence[Case], skipped: Sequence[str])
     """A kernel may choose its method by shape, so each case gets every kind of values."""
     found = []
     for case in cases:
-        names = VALUES + (LAYOUTS if case in timed else ())
+        names = (*VALUES, UNEVEN, *(LAYOUTS if case in timed else ()))
         if case in (timed[0], timed[-1]):  # each new shape may cost a compilation
             by_shapes = {other_shapes(case, name): name for name in reversed(SHAPES) if name not in skipped}
             names += tuple(name for shapes, name in reversed(by_shapes.items()) if shapes)

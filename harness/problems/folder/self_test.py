@@ -185,7 +185,8 @@ class SelfTest:
         data = self._draw(case, seed)
         right, left = self._oracle.reference.call(data)
         output = wrong(right)
-        return bool(_shapes(output) == _shapes(right)) and self._passes(data, output, left, case.variation)
+        fits = trees.shapes(output) == trees.shapes(right)
+        return fits and self._passes(data, output, left, case.variation)
 
     def _passes(self, data: Tree, output: Tree, left: Tree, variation: str = "") -> bool:
         return not self._oracle.judge(data, output, left, variation)[0]
@@ -221,10 +222,6 @@ def _spare(output: Tree) -> Tree:
     return trees.map_tensors(lambda each: each.clone() if each.nbytes < 1 << 26 else each, output)
 
 
-def _shapes(tree: Tree) -> Tree:
-    return trees.map_tensors(lambda each: tuple(each.shape), trees.tensors(tree))
-
-
 def _nan(leaf: object) -> object:
     if isinstance(leaf, Tensor) and trees.can_be_nan(leaf):
         return torch.full_like(leaf, torch.nan)
@@ -253,7 +250,7 @@ def _differs(first: Tree, second: Tree, share: float) -> bool:
     """By more than this share of its size, as the order of atomic additions cannot make it."""
     if trees.identical(first, second):
         return False
-    if not share or _shapes(first) != _shapes(second):
+    if not share or trees.shapes(first) != trees.shapes(second):
         return True
     for ours, theirs in zip(trees.tensors(first), trees.tensors(second), strict=True):
         error = size = 0.0

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from harness.problems.folder.robustness import FAR_SHIFT, LAYOUTS
+from harness.problems.folder.robustness import FAR_SHIFT, LAYOUTS, TINY
 from harness.problems.measured.trees import is_float, map_tensors
 from harness.problems.protocol import Tree
 from harness.problems.standalone.forms import with_strides
@@ -19,7 +19,9 @@ SPIKES = 3
 _STRENGTHS = {
     "scaled up": (30, 8, 3),
     "scaled far up": (1000, 100),
-    "scaled down": (1e-3, 1 / 30),
+    **dict.fromkeys(("scaled down", "scaled apart"), (1e-3, 1 / 30)),
+    TINY: (1e-9, 1e-6),
+    "zero rows": (1, 0),
     "heavy tails": (1000, 100, 10),
     "spikes": (1e4, 1000, 100, 30),
     **dict.fromkeys(("large edge columns", "large edge rows"), (50, 8)),
@@ -31,7 +33,7 @@ _STRENGTHS = {
 def candidates(data: Tree, variation: str, seed: int, longest_sum: int, narrow: bool) -> Iterator[Tree]:
     """The variation of `data`, strongest first. With `narrow`, a kernel may compute in float16's range."""
     strengths: tuple[float, ...] = _STRENGTHS.get(variation, (1,))
-    if narrow and not variation.startswith("shifted"):
+    if narrow and not variation.startswith(("shifted", "zero")):
         strengths = tuple(strength for strength in strengths if 1 / 30 <= strength <= 30)
     for strength in strengths:
         yield map_tensors(_Change(variation, strength, seed, longest_sum, narrow), data)
@@ -47,6 +49,7 @@ class _Change:
             "shifted down": partial(self._shifted, (-1, -1), longest_sum),
             "shifted apart": partial(self._shifted, (-1, 1), longest_sum),
             FAR_SHIFT: partial(self._shifted, (1, 1), 1),  # its check allows for what long sums then lose
+            "scaled apart": self._first_scaled,
             "negated": torch.neg,
             "zero rows": self._zero_rows,
             "heavy tails": self._heavy_tails,
@@ -66,6 +69,10 @@ class _Change:
         # A kernel may hand other strides to the reference, and so never meet these values.
         return with_strides(changed, tensor.stride()) if self._keeps_strides else changed
 
+    def _first_scaled(self, tensor: Tensor) -> Tensor:
+        """A small update of the first argument would otherwise vanish in its roundings."""
+        return tensor * self._strength if self._count == 1 else tensor
+
     def _shifted(self, signs: tuple[int, int], terms: int, tensor: Tensor) -> Tensor:
         """As far as the spread survives, in the dtype and in a float32 sum taken term by term."""
         eps = torch.finfo(torch.float16 if self._narrow and tensor.itemsize > 2 else tensor.dtype).eps
@@ -74,10 +81,12 @@ class _Change:
         return 0.6 * tensor + signs[self._count % 2] * max(far, 2) * self._strength * _usual_size(tensor)
 
     def _zero_rows(self, tensor: Tensor) -> Tensor:
-        """The same rows of every argument, so that they meet."""
+        """The same rows of every argument, so that they meet. At full strength, some of its own too."""
         rows = tensor.clone(memory_format=torch.contiguous_format)
         if rows.ndim > 1:
             rows.view(-1, rows.shape[-1])[::3] = 0
+            if self._strength:
+                rows.view(-1, rows.shape[-1])[1::3][(self._count - 1) % 4 :: 4] = 0
         elif rows.ndim and self._count == 1:
             rows.zero_()
         return rows

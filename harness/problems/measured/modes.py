@@ -20,6 +20,7 @@ _TF32_EPS = 2.0**-10
 _TAKES_PROBABILITIES = "binary_cross_entropy"
 _ORDERS = {"topk", "sort", "kthvalue", "median", "mode"}  # which of equal elements they pick is unspecified
 PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
+_OVERWRITES = {"index_put", "index_put_impl", "index_copy", "scatter", "put"}
 _SUM_NOTHING = PICKS | {
     *("amax", "amin", "aminmax", "cat", "stack", "copy", "to_copy", "clone", "unsafe_view", "triu", "tril"),
     *("flip", "roll", "repeat", "index", "index_select", "gather", "embedding", "constant_pad_nd"),
@@ -54,6 +55,7 @@ class Watching(RangeChecked):
         self.longest_sum = 1  # the most terms that any operation adds up
         self.picks = False  # whether it chooses among elements, as argmax does
         self.orders = False  # whether it chooses among equal ones in an unspecified way
+        self.overwrites = False  # whether it writes by index, where repeated indices would race
         self.coarsest_eps = 0.0  # of all that it computes, under autocast or in TF32 too
         self.needs_range_check = False
 
@@ -65,6 +67,7 @@ class Watching(RangeChecked):
             self.coarsest_eps = max([self.coarsest_eps, *(_eps(name, each) for each in tensors(result))])
         self.picks |= name in PICKS
         self.orders |= breaks_ties_freely(name, kwargs or {})
+        self.overwrites |= name in _OVERWRITES and not named_arguments(func, args, kwargs).get("accumulate")
         self.longest_sum = max(self.longest_sum, _terms(func, args, kwargs, result))
         return result
 

@@ -30,6 +30,7 @@ class Behaviour:
     longest_sum: int
     picks: bool
     orders: bool
+    overwrites: bool
     coarsest_eps: float
     needs_range_check: bool
 
@@ -125,6 +126,7 @@ class Reference:
             else max((max(each.shape, default=1) for each in before.values()), default=1),
             bool(seen and seen.picks),
             bool(seen and seen.orders),
+            not seen or seen.overwrites,
             seen.coarsest_eps if seen else 0.0,
             bool(seen and seen.needs_range_check),
         )

@@ -27,6 +27,10 @@ def named(root: str, tree: Tree) -> dict[str, Any]:
     return {root + keystr(path): leaf for path, leaf in tree_flatten_with_path(tree)[0]}
 
 
+def shapes(tree: Tree) -> list[torch.Size]:
+    return [tensor.shape for tensor in tensors(tree)]
+
+
 def size(tree: Tree) -> int:
     return sum(tensor.nbytes for tensor in tensors(tree))
 

@@ -119,7 +119,9 @@ class Mask:
         if self.pattern == "causal":
             on = on.tril() | torch.eye(shape[-1], dtype=torch.bool)
         elif self.pattern in ("prefix", "suffix"):
-            on = torch.arange(shape[-1]) < on.sum(-1, keepdim=True).clamp_(min=1)
+            # Any length can occur, and their mean is the share.
+            kept = torch.rand(*shape[:-1], 1) ** (1 / max(self.share, 1e-6) - 1)
+            on = torch.arange(shape[-1]) < (kept * shape[-1]).round_().clamp_(min=1)
             on = on.flip(-1) if self.pattern == "suffix" else on
         elif shape:
             on.scatter_(-1, torch.randint(shape[-1], (*shape[:-1], 1)), True)
