@@ -98,3 +98,22 @@ def test_a_padding_mask_takes_every_length_and_keeps_its_share():
 def test_a_function_that_overflows_is_told_so(tmp_path):
     with pytest.raises(UsageError, match="The function itself overflows"):
         Judged(Row("", "x", "(x.abs() * 100).sum() / x.numel()", "32x32", "float16").write(tmp_path))
+
+
+MASKED = "x.masked_fill(torch.ones_like(x).triu({}) > 0, torch.finfo(x.dtype).min / 2)"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Row("a mask of the least number", "x", MASKED.format(1), "8x8", wrong={"off": MASKED.format(2)}),
+        Row("the dtype's epsilon", "x", "F.rms_norm(x, x.shape[-1:])", "8x32",
+            wrong={"a smaller one": "F.rms_norm(x, x.shape[-1:], eps=1e-8)"},
+            right={"float64": "F.rms_norm(x.double(), x.shape[-1:], eps=2**-23).float()"}),
+        Row("some overflow", "x", "(x * 10).exp()", "8x64", "float16",
+            wrong={"small ones lost": "f(x) * (x > 0.9)"}, right={"float32": "f(x.float()).half()"}),
+    ],
+    ids=lambda row: row.name,
+)  # fmt: skip
+def test_the_truth_keeps_the_limits_of_the_functions_dtype(row, tmp_path):
+    assert misjudged(row, row.write(tmp_path)) == []

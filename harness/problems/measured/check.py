@@ -22,6 +22,7 @@ from harness.problems.measured.limits import (
     OWN_ERRORS,
     Floor,
     Precision,
+    in_range,
     limits,
     relative_error,
     within_floor,
@@ -164,7 +165,7 @@ class ResultCheck:
         others = self._on_other_inputs if self._truth and own.numel() < FEW_ELEMENTS else []
         for pair in [(self.own, self._truth), *others]:
             for _, (theirs, exact) in _in_float64(*(self._like(own, name, each) for each in pair)):
-                errors = relative_error(theirs, exact, most)
+                errors = relative_error(theirs, in_range(exact, theirs, own.dtype), most)
                 total, count = total + float(errors.sum()), count + len(errors)
         return min(most, EPS_PER_ERROR * total / max(count, 1))
 
@@ -211,7 +212,7 @@ class ResultCheck:
         batch: list[_Doubts] = []
         for start, (ours, theirs, exact) in _in_float64(got, own, truth):
             if floor:
-                exact = torch.where(exact.isfinite() | ~theirs.isfinite(), exact, theirs)
+                exact = in_range(exact, theirs, own.dtype)
                 least, limit, excused = limits(theirs, exact, floor)
                 share = ((ours - exact).abs_() / limit).masked_fill_(excused | (ours == theirs), 0)
                 passed = share <= 1

@@ -80,6 +80,15 @@ class Scales:
         return (torch.nn.functional.pad(values, (0, spare)) if spare else values).view(-1, BLOCK)
 
 
+def in_range(truth: Tensor, own: Tensor, dtype: torch.dtype) -> Tensor:
+    """The truth, without what `dtype` is far from holding, which would swamp the scale of its neighbours.
+
+    There a finite result of the reference stands for it, such as a mask's value. An overflow stays excused.
+    """
+    beyond = ~(truth.abs() / 2 <= torch.finfo(dtype).max) & (truth != own)
+    return torch.where(beyond, own.where(own.isfinite(), math.nan), truth)
+
+
 def relative_error(own: Tensor, truth: Tensor, most: float) -> Tensor:
     """Of each element that is not a true zero. `most` keeps a few wild ones from ruling a mean."""
     errors = (own - truth).abs_().div_(Scales(truth).size).nan_to_num_(0).clamp_(max=most)

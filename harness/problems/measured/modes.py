@@ -14,6 +14,12 @@ _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
+# Of each constant that a function may take from torch.finfo, the same one of float64.
+_WIDER_CONSTANTS = {
+    getattr(torch.finfo(dtype), name): getattr(torch.finfo(torch.float64), name)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32)
+    for name in ("eps", "tiny", "min", "max")
+}
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "vdot"}
 _BY_CUDNN = {"convolution", "convolution_backward", "cudnn_rnn", "cudnn_rnn_backward"}
 _TF32_EPS = 2.0**-10
@@ -27,6 +33,9 @@ _SUM_NOTHING = PICKS | {
     *("masked_fill", "fill", "zero", "zeros_like", "ones_like", "empty_like", "full_like", "new_zeros"),
     *("new_empty", "new_full", "new_ones", "unsafe_split", "local_scalar_dense", "any", "all"),
 }
+
+
+Constants = dict[tuple[Any, float], float]  # by an operation and float64's constant: the one that it got
 
 
 class Mode(TorchDispatchMode):
@@ -58,6 +67,7 @@ class Watching(RangeChecked):
         self.overwrites = False  # whether it writes by index, where repeated indices would race
         self.coarsest_eps = 0.0  # of all that it computes, under autocast or in TF32 too
         self.needs_range_check = False
+        self.constants: Constants = {}
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
@@ -65,6 +75,9 @@ class Watching(RangeChecked):
         self.needs_range_check |= name == _TAKES_PROBABILITIES
         if not func.is_view:
             self.coarsest_eps = max([self.coarsest_eps, *(_eps(name, each) for each in tensors(result))])
+        for each in (*args, *(kwargs or {}).values()):
+            if isinstance(each, float) and each in _WIDER_CONSTANTS:
+                self.constants.setdefault((func, _WIDER_CONSTANTS[each]), each)
         self.picks |= name in PICKS
         self.orders |= breaks_ties_freely(name, kwargs or {})
         self.overwrites |= name in _OVERWRITES and not named_arguments(func, args, kwargs).get("accumulate")
@@ -155,10 +168,17 @@ def _terms(func: Any, args: Any, kwargs: Any, result: Any) -> int:
 
 
 class InFloat64(Mode):
-    """Also where the function casts, or holds constants of its own."""
+    """Also where the function casts, or holds constants of its own. Those of its dtype, such as eps, stay."""
+
+    def __init__(self, constants: Constants) -> None:
+        super().__init__()
+        self._constants = constants
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(widen, (args, kwargs or {}))
+        def change(item: Any) -> Any:
+            return self._constants.get((func, item), item) if isinstance(item, float) else widen(item)
+
+        args, kwargs = tree_map(change, (args, kwargs or {}))
         result = func(*args, **kwargs)
         return tree_map(widen, result)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.errors import UsageError
 from harness.problems.measured import trees
-from harness.problems.measured.modes import InFloat64, Jitter, Mode, RangeChecked, Watching, widen
+from harness.problems.measured.modes import Constants, InFloat64, Jitter, Mode, RangeChecked, Watching, widen
 from harness.problems.protocol import Tree
 
 ALWAYS_COPIED_BYTES = 64 << 20
@@ -33,6 +33,7 @@ class Behaviour:
     overwrites: bool
     coarsest_eps: float
     needs_range_check: bool
+    constants: Constants
 
     def results(self, output: Tree, left: Tree) -> Results:
         arguments = trees.named("data", left)
@@ -95,7 +96,7 @@ class Reference:
             left = trees.map_tensors(jitter, left) if jitter else left
             with (
                 behaviour.range_checked(),
-                InFloat64() if wide else nullcontext(),
+                InFloat64(behaviour.constants) if wide else nullcontext(),
                 jitter or nullcontext(),
                 watcher or nullcontext(),
             ):
@@ -129,4 +130,5 @@ class Reference:
             not seen or seen.overwrites,
             seen.coarsest_eps if seen else 0.0,
             bool(seen and seen.needs_range_check),
+            seen.constants if seen else {},
         )
