@@ -17,7 +17,7 @@ from harness.problems.folder.modules import import_reference
 from harness.problems.folder.task import CHECKER, FUNCTIONS, REFERENCE_FILE, Params, Task, malformed
 from harness.problems.measured import trees
 from harness.problems.protocol import Case, Tree
-from harness.problems.standalone.forms import Form, outline
+from harness.problems.standalone.forms import Form, Named, named_tuples, outline, source
 
 WIDE_SEEDS = 2**31  # every generator takes these, also after adding a little
 NARROW_SEEDS = 2**16  # for a generator that adds its seed to the data, which a wide one would swamp
@@ -30,6 +30,7 @@ class FolderCode:
         self.path = task.paths[REFERENCE_FILE]
         self._seeds: int | None = None
         self._drawn_on_host: set[str] = set()  # cases whose generator fails with the GPU as its default
+        self._named: list[Named] = []  # of the latest output, which passes on as plain tuples
         with self.running("Importing it"):
             self.module = import_reference(task)
         for name in FUNCTIONS:
@@ -46,13 +47,17 @@ class FolderCode:
     def ref_kernel(self, data: Tree) -> Tree:
         with self.running("ref_kernel"):
             output = self.module.ref_kernel(data)
+        self._named = named_tuples(output)
         return self._map(Tensor.detach, output, "ref_kernel")
 
-    def form(self, data: Tree, output: Tree, writes: bool) -> Form:
-        """For the guard of a promoted file. A kernel cannot give an output whose elements overlap."""
-        dense = trees.map_tensors(torch.empty_like, output)
+    def form(self, data: Tree, output: Tree, left: Tree, writes: tuple[int, ...]) -> Form:
+        """Of the latest call, for the guard of a promoted file."""
+        dense = trees.map_tensors(torch.empty_like, output)  # a kernel cannot give elements that overlap
+        sources = tuple(source(each, trees.tensors(left)) for each in trees.tensors(output))
         needs, has = ((False,) * len(trees.tensors(tree)) for tree in (data, output))
-        return Form(outline(data, []), outline(dense, []), None, needs, has, writes)
+        return Form(
+            outline(data, []), outline(dense, []), None, needs, has, writes, sources, tuple(self._named)
+        )
 
     def check(self, data: Tree, output: Tree) -> str:
         """The checker's complaint; empty for a pass."""

@@ -21,7 +21,7 @@ from . import guard as _guarding
 _FORMS = [
 {forms}]
 
-_guard = _guarding.Guard(__name__.partition(".")[0], _kernel.custom_kernel, _FORMS)
+_guard = _guarding.Guard(__name__.partition(".")[0], _kernel.custom_kernel, _FORMS, vars(_original))
 custom_kernel = _guarding.guarded(_guard, _reference.ref_kernel)
 operator, kernel_calls = _guard.operator, _guard.kernel_calls
 """

@@ -61,8 +61,7 @@ class SelfTest:
                 )
                 output, left = self._right_answer(case, data, repeat=number == 0 or case == timed[0])
                 if oracle.task.function:
-                    writes = bool(oracle.reference.behaviour(data).written)
-                    forms.append(json.dumps(oracle.code.form(data, output, writes)))
+                    forms.append(json.dumps(oracle.code.form(data, output, left, self._writes(data))))
                 sizes = trees.size(data), trees.size(output)
                 memory.require_room(case, self._device, *sizes, memory.peak(self._device))
                 if case in timed:
@@ -76,6 +75,11 @@ class SelfTest:
 
     def _draw(self, case: Case, seed: int) -> Tree:
         return self._oracle.generate(case, seed, self._device)[0]
+
+    def _writes(self, data: Tree) -> tuple[int, ...]:
+        written = self._oracle.reference.behaviour(data).written
+        names = [name for name, each in trees.named("data", data).items() if isinstance(each, Tensor)]
+        return tuple(place for place, name in enumerate(names) if name in written)
 
     def _right_answer(self, case: Case, data: Tree, repeat: bool) -> tuple[Tree, Tree]:
         """The reference must pass. With `repeat` it runs twice, and once more from a fresh import."""

@@ -11,7 +11,7 @@ from harness.problems.folder.task import Params, Task, malformed
 from harness.problems.measured import trees
 from harness.problems.protocol import Case, Tree
 from harness.problems.standalone.calling import run
-from harness.problems.standalone.forms import Form, autocasting, outline
+from harness.problems.standalone.forms import Form, autocasting, named_tuples, outline
 
 GRADIENT_OF = "gradient of "  # and the name of an input, in the result of a step
 
@@ -30,14 +30,15 @@ class TrainingCode(FolderCode):
     def ref_kernel(self, data: Tree) -> Tree:
         with self.running("ref_kernel"):
             output = run(self.module.ref_kernel, {**data, "again": False})
+        self._named = named_tuples(output["result"])
         return self._map(Tensor.detach, output, "ref_kernel")
 
-    def form(self, data: Tree, output: Tree, writes: bool) -> Form:
+    def form(self, data: Tree, output: Tree, left: Tree, writes: tuple[int, ...]) -> Form:
         items, results = tree_leaves(data["data"]), tree_leaves(output["result"])
         wanted = data["wanted"].values()
         return (
             super()
-            .form(data["data"], output["result"], writes)
+            .form(data["data"], output["result"], left["data"], writes)
             ._replace(
                 autocast=self._autocast,
                 needs_gradient=tuple(

@@ -1,13 +1,17 @@
 """All of a call that a kernel may have been built around: structure, values, dtypes, shapes and strides."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 Outline = tuple[Any, ...]  # a tree without its tensors' data; the first item names the kind of node
+Path = tuple[Any, ...]  # the keys that lead to a node
+Named = tuple[Path, str, tuple[str, ...]]  # with the name of its class, and its fields
+
+NEW, VIEW = -1, -2  # an output in memory of its own, and one in an argument's
 
 
 class Form(NamedTuple):
@@ -18,7 +22,9 @@ class Form(NamedTuple):
     autocast: str | None
     needs_gradient: tuple[bool, ...]  # for each tensor of the data
     has_gradient: tuple[bool, ...]  # for each tensor of the output
-    writes: bool  # to its data
+    writes: tuple[int, ...]  # the places among the data's tensors of those that it changes
+    sources: tuple[int, ...]  # of each tensor of the output: the place of the argument it is, NEW or VIEW
+    named: tuple[Named, ...]  # the output's named tuples
 
     @staticmethod
     def from_json(text: str) -> "Form":
@@ -63,6 +69,56 @@ def in_order_of(node: Outline, tree: Any) -> Any:
         items = [in_order_of(each, item) for each, item in zip(node[1], tree, strict=True)]
         return items if node[0] == "list" else tuple(items)
     return tree
+
+
+def named_tuples(tree: Any, path: Path = ()) -> list[Named]:
+    """Such as the values and indices of topk."""
+    if not isinstance(tree, tuple | list | dict):
+        return []
+    fields = getattr(tree, "__match_args__", ())
+    items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+    inner = [found for key, each in items for found in named_tuples(each, (*path, key))]
+    return [*inner, (path, type(tree).__name__, fields)] if fields else inner
+
+
+def with_classes(tree: Any, classes: Mapping[Path, Any], path: Path = ()) -> Any:
+    """The tree with its named tuples again."""
+    if isinstance(tree, dict):
+        return {key: with_classes(each, classes, (*path, key)) for key, each in tree.items()}
+    if not isinstance(tree, tuple | list):
+        return tree
+    items = [with_classes(each, classes, (*path, key)) for key, each in enumerate(tree)]
+    kind = classes.get(path, type(tree))
+    return kind(*items) if hasattr(kind, "_make") else kind(items)
+
+
+def source(output: Tensor, arguments: Sequence[Tensor]) -> int:
+    same = (
+        place for place, each in enumerate(arguments) if each.dtype == output.dtype and output.is_set_to(each)
+    )
+    return next(same, VIEW) if shares_memory(output, arguments) else NEW
+
+
+def shares_memory(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    address = tensor.untyped_storage().data_ptr()
+    return bool(address) and any(each.untyped_storage().data_ptr() == address for each in others)
+
+
+def may_overlap(first: Tensor, second: Tensor) -> bool:
+    """False for parts of one buffer that follow each other or alternate, as keys and values may."""
+
+    def reach(tensor: Tensor, period: int) -> int:
+        steps = (step * tensor.itemsize for step in tensor.stride())
+        spans = [(size - 1) * step for size, step in zip(tensor.shape, steps, strict=True) if step % period]
+        return tensor.itemsize + sum(spans)
+
+    if not shares_memory(first, [second]):
+        return False
+    distance = second.data_ptr() - first.data_ptr()
+    return not any(
+        reach(first, period) <= distance % period <= period - reach(second, period)
+        for period in (1 << 64, *(step * first.itemsize for step in first.stride() if step))
+    )
 
 
 def leaves(node: Outline) -> list[Outline]:

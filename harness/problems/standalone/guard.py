@@ -1,26 +1,45 @@
 """Sends a call to the kernel only if it is like those that were verified."""
 
+import collections
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .custom_op import CustomOp, fits_an_operator, is_aligned, laid_out
-from .forms import Form, filled, in_order_of, outline, tensor_outlines, with_strides
+from .forms import (
+    NEW,
+    Form,
+    filled,
+    in_order_of,
+    may_overlap,
+    outline,
+    shares_memory,
+    tensor_outlines,
+    with_classes,
+    with_strides,
+)
 
 UNVERIFIED = object()  # the answer to a call that is left to the original
 
 
 class Guard:
-    def __init__(self, name: str, kernel: Callable[[Any], Any], forms: Sequence[str]) -> None:
+    def __init__(
+        self, name: str, kernel: Callable[[Any], Any], forms: Sequence[str], names: Mapping[str, Any]
+    ) -> None:
+        """`names` are those of the original's file."""
         self._kernel = kernel
         # Of two forms that fit a call, the one with fewer gradients does less work.
         self._forms = sorted(map(Form.from_json, forms), key=lambda form: sum(form.needs_gradient))
         self._fits_the_operator = [fits_an_operator(form) for form in self._forms]
         self._output_strides = [[like[4] for like in tensor_outlines(form.output)] for form in self._forms]
+        self._classes = [
+            {path: _named_tuple(kind, fields, names) for path, kind, fields in form.named}
+            for form in self._forms
+        ]
         self._operator = CustomOp(name, kernel, self._forms)
         self._traced = self._operator.forward
         self._calls = 0
@@ -34,9 +53,12 @@ class Guard:
         if torch.compiler.is_compiling():
             if not self._fits_the_operator[number]:
                 return UNVERIFIED
-            return filled(self._forms[number].output, iter(self._traced(tensors, number)))
-        # Outside a compiler, the operator's dispatch would only cost time.
-        return self._call_directly(tensors, number) if all(map(is_aligned, tensors)) else UNVERIFIED
+            output = filled(self._forms[number].output, iter(self._traced(tensors, number)))
+        elif _lie_as_verified(tensors, self._forms[number]):
+            output = self._call_directly(tensors, number)  # the operator's dispatch would only cost time
+        else:
+            return UNVERIFIED
+        return with_classes(output, self._classes[number]) if self._classes[number] else output
 
     def operator(self, data: Any) -> tuple[Any, tuple[list[Tensor], int]]:
         """The operator and its arguments for this call, as torch.library.opcheck takes them."""
@@ -55,7 +77,7 @@ class Guard:
         on_gpu = [each for each in tensors if each.is_cuda]
         if any(each.device.index != torch.cuda.current_device() for each in on_gpu):
             return None
-        if torch._C._are_functorch_transforms_active():
+        if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
             return None
         device, autocast = "cuda" if on_gpu else "cpu", None
         if torch.is_autocast_enabled(device):
@@ -72,7 +94,7 @@ class Guard:
 
     def _call_directly(self, tensors: list[Tensor], number: int) -> Any:
         form, wanted = self._forms[number], torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
-        with_gradients = any(form.needs_gradient)
+        with_gradients, arguments = any(form.needs_gradient), tensors
         if with_gradients:
             if torch.is_inference_mode_enabled() or any(map(Tensor.is_inference, tensors)):
                 return UNVERIFIED
@@ -84,10 +106,19 @@ class Guard:
         self._calls += 1
         with torch.set_grad_enabled(with_gradients or torch.is_grad_enabled()):
             output = self._kernel(filled(form.data, iter(tensors)))
+        # A raw write leaves autograd unaware. A kernel with a backward may have saved what it wrote, though.
+        if form.writes and not with_gradients:
+            torch.autograd.graph.increment_version([arguments[place] for place in form.writes])
 
         outputs: list[Tensor] = []
         found = outline(in_order_of(form.output, output), outputs)
         for place, stride in enumerate(self._output_strides[number]):
+            # A later write to the result must reach an argument only if it does with the original.
+            if form.sources[place] in form.writes and not form.has_gradient[place]:
+                outputs[place] = arguments[form.sources[place]]
+                continue
+            if form.sources[place] == NEW and shares_memory(outputs[place], tensors):
+                outputs[place] = outputs[place].clone()
             if wanted and form.has_gradient[place]:
                 outputs[place].register_hook(functools.partial(_verified_gradient, stride))
             elif outputs[place].requires_grad:
@@ -95,6 +126,23 @@ class Guard:
             if not form.writes:  # the caller may go on to `view` it, as the original's strides allow
                 outputs[place] = with_strides(outputs[place], stride)
         return filled(found, iter(outputs))
+
+
+def _lie_as_verified(tensors: Sequence[Tensor], form: Form) -> bool:
+    """Aligned, with the values that their memory holds, and apart from any that is written to."""
+    return all(is_aligned(each) and not (each.is_neg() or each.is_conj()) for each in tensors) and not any(
+        may_overlap(tensors[written], each)
+        for written in form.writes
+        for place, each in enumerate(tensors)
+        if place != written
+    )
+
+
+def _named_tuple(name: str, fields: tuple[str, ...], names: Mapping[str, Any]) -> Any:
+    for kind in (names.get(name), getattr(torch.return_types, name, None)):
+        if getattr(kind, "__match_args__", None) == fields:
+            return kind
+    return collections.namedtuple(name, fields, rename=True)
 
 
 def _verified_gradient(stride: Sequence[int], gradient: Tensor | None) -> Tensor | None:
