@@ -117,3 +117,25 @@ MASKED = "x.masked_fill(torch.ones_like(x).triu({}) > 0, torch.finfo(x.dtype).mi
 )  # fmt: skip
 def test_the_truth_keeps_the_limits_of_the_functions_dtype(row, tmp_path):
     assert misjudged(row, row.write(tmp_path)) == []
+
+
+ROTATED = "x * (torch.arange(len(x))[:, None] * {}).cos()"
+STEPS = "torch.linspace(0, 1, x.shape[-1])"
+KEPT = "torch.zeros_like(x).scatter(-1, *reversed({}))"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Row("a magnified power", "x", ROTATED.format(f"1e4 ** -{STEPS}"), "1024x8",
+            wrong={"another base": ROTATED.format(f"10001 ** -{STEPS}")},
+            right={"by exp": ROTATED.format(f"({STEPS} * -9.210340371976184).exp()")}),
+        Row("a mask from ties", "x", KEPT.format("x.topk(2)"), "32x64", "bfloat16",
+            wrong={"one too few": KEPT.format("x.topk(1)")},
+            right={"the first": KEPT.format("[y[:, :2] for y in x.sort(descending=True, stable=True)]"),
+                   "the last": KEPT.format("[y[:, -2:] for y in x.sort(stable=True)]")}),
+    ],
+    ids=lambda row: row.name,
+)  # fmt: skip
+def test_another_way_to_take_a_power_or_to_break_a_tie_passes(row, tmp_path):
+    assert misjudged(row, row.write(tmp_path)) == []

@@ -4,7 +4,7 @@
 2. Otherwise a float64 run is the truth, and each element may also err by a few times what the reference does.
    If the reference rounds more coarsely inside than its result shows, the floor follows its measured error.
 3. The reference may have been lucky on this input. So it runs again on inputs that are a rounding away, and
-   an element passes if one of these runs errs enough there.
+   an element passes if one of these runs errs enough there. It also runs with its ties broken otherwise.
 """
 
 import math
@@ -28,7 +28,7 @@ from harness.problems.measured.limits import (
     within_floor,
 )
 from harness.problems.measured.modes import Jitter
-from harness.problems.measured.picks import Pick, Picking, first_miss, first_repeat
+from harness.problems.measured.picks import Pick, Picking, TieBreak, first_miss, first_repeat
 from harness.problems.measured.reference import Reference, Results
 from harness.problems.protocol import Tree
 
@@ -115,6 +115,7 @@ class ResultCheck:
                 allowed = replace(self._allowed, eps=max(self._allowed.eps, self._measured_eps(name, own)))
                 floor = Floor.of(own.dtype, self._behaviour.longest_sum, allowed)
         for doubts in self._doubts(name, got, own, self._like(own, name, self._truth), floor):
+            doubts = self._after_other_ties(name, own, doubts, floor)
             if doubts := self._after_nearby_runs(name, own, doubts, floor):
                 return _describe(name, got, own, doubts, floor is not None)
         return ""
@@ -229,6 +230,15 @@ class ResultCheck:
                 yield _Doubts(*map(torch.cat, zip(*(vars(each).values() for each in batch), strict=True)))
                 batch = []
 
+    def _after_other_ties(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+        for last in (False, True) if self._behaviour.orders else ():
+            if doubts:
+                results = self._reference.other_results(self._data, False, mode=TieBreak(last))
+                other = _pick(self._like(own, name, results), doubts.place)
+                limit = doubts.limit + floor.relative * other.abs().nan_to_num_(0, 0, 0) if floor else 0
+                doubts = doubts.where(~((doubts.got == other) | ((doubts.got - other).abs_() <= limit)))
+        return doubts
+
     def _nearby(self, floor: Floor | None) -> list[tuple[bool, Jitter]]:
         """Of each run: whether it is in float64, and how it is moved."""
         eps = torch.finfo(self._coarsest).eps
@@ -237,7 +247,7 @@ class ResultCheck:
         if not floor:  # here a run must reach as far as the kernel did, and not a share of the way
             jitter, of_sums = max(DISCRETE_JITTER * max(eps, self._allowed.eps), jitter), OWN_ERRORS * of_sums
         wide = jitter < eps / 2  # the input's dtype could not hold so small a change
-        return [(wide, Jitter(jitter, of_sums, run)) for run in range(self._runs)]
+        return [(wide, Jitter(jitter, of_sums, run, sizes.function_jitter)) for run in range(self._runs)]
 
     def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
         for wide, jitter in self._nearby(floor):

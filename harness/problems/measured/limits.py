@@ -8,6 +8,7 @@ from torch import Tensor
 
 ROUNDINGS = 3  # of the result's dtype, or of the lower precision that the user allows
 ARITHMETIC_ROUNDINGS = 16  # of float32 or float64: a GPU's fast exp and division are a few off
+FUNCTION_ROUNDINGS = 2  # by which two right ways to take a power differ, such as pow and exp of a log
 TERM_BY_TERM = 0.15  # roundings times √terms: the usual error of a sum that is taken in one chain
 SUM_ROUNDINGS = 2  # times √terms, which holds that error's worst
 LARGEST_DRIFT = 0.02
@@ -35,6 +36,7 @@ class Floor:
     absolute: float
     jitter: float  # the relative change of the input that stands for another way to round and to sum
     sum_jitter: float  # the same of a sum's result, for each root of its terms
+    function_jitter: float  # and of the result of exp or pow
 
     @staticmethod
     def of(dtype: torch.dtype, longest_sum: int, allowed: Precision) -> "Floor":
@@ -49,6 +51,7 @@ class Floor:
             ROUNDINGS * max(step, allowed.step),
             max(eps / 2, 2 * TERM_BY_TERM * summing),
             TERM_BY_TERM * arithmetic,
+            FUNCTION_ROUNDINGS * arithmetic,
         )
 
 

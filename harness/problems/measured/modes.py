@@ -26,6 +26,7 @@ _TF32_EPS = 2.0**-10
 _TAKES_PROBABILITIES = "binary_cross_entropy"
 _ORDERS = {"topk", "sort", "kthvalue", "median", "mode"}  # which of equal elements they pick is unspecified
 PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
+_POWERS = {"pow", "exp", "exp2"}
 _OVERWRITES = {"index_put", "index_put_impl", "index_copy", "scatter", "put"}
 _SUM_NOTHING = PICKS | {
     *("amax", "amin", "aminmax", "cat", "stack", "copy", "to_copy", "clone", "unsafe_view", "triu", "tril"),
@@ -86,15 +87,16 @@ class Watching(RangeChecked):
 
 
 class Jitter(Mode):
-    """Stands for another way to round and to sum. As a function it moves an input; as a mode, every sum.
+    """Stands for another way to round and to sum. As a function it moves an input; as a mode, every sum
+    and every power. Later steps may magnify a power's rounding, as a position does a rotary frequency's.
 
     Runs come in pairs of opposite sign, so that one of them crosses any threshold that is near.
     """
 
-    def __init__(self, of_inputs: float, of_sums: float, run: int) -> None:
-        """Both sizes are relative, and `of_sums` grows with the root of the number of terms."""
+    def __init__(self, of_inputs: float, of_sums: float, run: int, of_functions: float = 0.0) -> None:
+        """The sizes are relative, and `of_sums` grows with the root of the number of terms."""
         super().__init__()
-        self._of_inputs, self._of_sums = of_inputs, of_sums
+        self._of_inputs, self._of_sums, self._of_functions = of_inputs, of_sums, of_functions
         self._sign, self._seed = (-1) ** run, run // 2 << 16
 
     def __call__(self, tensor: Tensor) -> Tensor:
@@ -105,6 +107,12 @@ class Jitter(Mode):
         terms = _terms(func, args, kwargs, result)
         if terms > 1 and isinstance(result, Tensor) and not func._schema.is_mutable:
             return self._moved(result, self._of_sums * math.sqrt(terms))
+        if (
+            func.overloadpacket.__name__ in _POWERS
+            and not func._schema.is_mutable
+            and not _is_whole_power(args)
+        ):
+            return self._moved(result, self._of_functions)
         return result
 
     def _moved(self, tensor: Tensor, size: float) -> Tensor:
@@ -123,6 +131,11 @@ def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
 
 def breaks_ties_freely(operation: str, arguments: dict[str, Any]) -> bool:
     return operation in _ORDERS and not arguments.get("stable")
+
+
+def _is_whole_power(args: Any) -> bool:
+    """Such as a square, which is a product."""
+    return isinstance(exponent := args[-1], int | float) and exponent % 1 == 0
 
 
 def _eps(operation: str, result: Tensor) -> float:

@@ -1,4 +1,4 @@
-"""Judges the indices of argmax, topk, sort and their kin by the keys that they point at."""
+"""Argmax, topk, sort and their kin: an index is judged by its key, and a tie may be broken either way."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -57,6 +57,28 @@ class Picking(Mode):
         first = indices.narrow(dim, 0, min(places, indices.shape[dim]))
         is_it = torch.equal(first.reshape(-1), self._result.reshape(-1).to(first))
         return tuple(first.shape) if is_it else ()
+
+
+class TieBreak(Mode):
+    """Where topk and sort may take any of equal keys, they take the first, or the last."""
+
+    def __init__(self, last: bool) -> None:
+        super().__init__()
+        self._last = last
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, given = func.overloadpacket.__name__, named_arguments(func, args, kwargs)
+        if name not in ("topk", "sort") or func._schema.is_mutable or not breaks_ties_freely(name, given):
+            return func(*args, **(kwargs or {}))
+        keys, dim = args[0], given.get("dim", -1)
+        falling = given.get("largest", True) if name == "topk" else given.get("descending", False)
+        values, indices = (keys.flip(dim) if self._last else keys).sort(
+            stable=True, dim=dim, descending=falling
+        )
+        indices = keys.size(dim) - 1 - indices if self._last else indices
+        return tuple(
+            each.narrow(dim, 0, given.get("k", keys.size(dim))).contiguous() for each in (values, indices)
+        )
 
 
 def first_repeat(pick: Pick, got: Tensor) -> int | None:

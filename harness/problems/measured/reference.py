@@ -87,7 +87,7 @@ class Reference:
         return self.behaviour(data).results(*self.call(data))
 
     def other_results(
-        self, data: Tree, wide: bool, jitter: Jitter | None = None, watcher: Mode | None = None
+        self, data: Tree, wide: bool, jitter: Jitter | None = None, mode: Mode | None = None
     ) -> Results | None:
         """In float64 if `wide`, and a rounding away with `jitter`. None if it cannot run so."""
         behaviour = self.behaviour(data)
@@ -98,7 +98,7 @@ class Reference:
                 behaviour.range_checked(),
                 InFloat64(behaviour.constants) if wide else nullcontext(),
                 jitter or nullcontext(),
-                watcher or nullcontext(),
+                mode or nullcontext(),
             ):
                 output = self._function(left)
             return behaviour.results(output, left)

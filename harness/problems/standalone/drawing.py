@@ -119,8 +119,9 @@ class Mask:
         if self.pattern == "causal":
             on = on.tril() | torch.eye(shape[-1], dtype=torch.bool)
         elif self.pattern in ("prefix", "suffix"):
-            # Any length can occur, and their mean is the share.
-            kept = torch.rand(*shape[:-1], 1) ** (1 / max(self.share, 1e-6) - 1)
+            # Any length can occur, the full and the least one often. Their mean is the share.
+            chance, kind = torch.rand(2, *shape[:-1], 1)
+            kept = torch.where(kind < 0.25, chance < self.share, chance ** (1 / max(self.share, 1e-6) - 1))
             on = torch.arange(shape[-1]) < (kept * shape[-1]).round_().clamp_(min=1)
             on = on.flip(-1) if self.pattern == "suffix" else on
         elif shape:
