@@ -216,6 +216,7 @@ def test_inputs_outside_the_functions_domain_are_excused_or_skipped(tmp_path):
         ("layer = torch.nn.Linear(64, 8)\n", "layer(x)", "each time that it is imported"),
         ("layer = torch.nn.Linear(64, 64)\n", "x + 1e-3 * layer(x)", "each time that it is imported"),
         ("calls = []\n", "calls.append(1)\nx * len(calls)", "keeps state between calls"),
+        ("", "x[x > 0]", "shape depends on the input's values"),
         ("", "torch.ones_like(x)", "passes the output of another input"),
     ],
 )

@@ -139,3 +139,8 @@ KEPT = "torch.zeros_like(x).scatter(-1, *reversed({}))"
 )  # fmt: skip
 def test_another_way_to_take_a_power_or_to_break_a_tie_passes(row, tmp_path):
     assert misjudged(row, row.write(tmp_path)) == []
+
+
+def test_no_variation_changes_the_shape_that_a_kernel_must_return(tmp_path):
+    problem = Judged(Row("", "x", "x[x != 0] * 2", "8x8").write(tmp_path))
+    assert problem.fault(lambda x: x.flatten() * 2) == ""

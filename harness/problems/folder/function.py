@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.errors import UsageError
-from harness.problems.folder.robustness import VARIATIONS
+from harness.problems.folder.robustness import SHRINKING, VARIATIONS
 
 ORIGINAL_FILE = "original.py"
 # For the one of rtol and atol that is not given. Older folders hold these where neither was.
@@ -119,7 +119,7 @@ def skipped_variations(module: ast.Module, file: str, known: Sequence[str]) -> t
         case ast.Assign(value=ast.List(elts=items) | ast.Tuple(elts=items)):
             names = tuple(str(item.value) if isinstance(item, ast.Constant) else "" for item in items)
             if set(names) <= set(known):
-                return names
+                return SHRINKING + names if SHRINKING[0] in names else names
     raise UsageError(
         "bad_problem", f"{file}: `SKIP` must be a list of some of {', '.join(map(repr, known))}."
     )

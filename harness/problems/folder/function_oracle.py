@@ -23,8 +23,6 @@ HEADROOM = 8  # below a dtype's largest number, so that partial sums in another 
 LOOSEST = 0.05  # the relative error that a given tolerance can allow where it is not itself applied
 LARGE_INPUT_BYTES = 32 << 20
 
-_SHRINKING = ("scaled down", "scaled apart")
-
 
 class FunctionOracle(FolderOracle):
     def __init__(self, task: Task, strict: bool) -> None:
@@ -172,7 +170,9 @@ class FunctionOracle(FolderOracle):
                 results = self.reference.results(varied)
             except Raised:
                 continue
-            if trees.count(Tensor.isnan, results) or (variation in _SHRINKING and _underflows(results)):
+            if not self._is_sound(data, results) or (
+                variation in robustness.SHRINKING and _underflows(results)
+            ):
                 continue
             if variation == robustness.TINY and not _keeps_its_size(results, self.reference.results(data)):
                 continue
@@ -209,15 +209,20 @@ class FunctionOracle(FolderOracle):
         return list(fixed)
 
     def _uneven(self, data: Tree, seed: int) -> Tree:
-        behaviour = self.reference.behaviour(data)
-        if behaviour.overwrites or trees.identical(varied := indices.uneven(data, seed), data):
+        if self.reference.behaviour(data).overwrites or trees.identical(
+            varied := indices.uneven(data, seed), data
+        ):
             return data
         try:
-            output = self.reference.call(varied)[0]
+            return varied if self._is_sound(data, self.reference.results(varied)) else data
         except Raised:
             return data
-        fits = trees.shapes(output) == trees.shapes(behaviour.output)
-        return varied if fits and not trees.count(Tensor.isnan, output) else data
+
+    def _is_sound(self, data: Tree, results: Tree) -> bool:
+        """Of a variation of `data`: free of NaN, and in the shapes that a kernel is held to."""
+        behaviour = self.reference.behaviour(data)
+        due = trees.shapes(behaviour.results(behaviour.output, data))
+        return trees.shapes(results) == due and not trees.count(Tensor.isnan, results)
 
     def _extremes(self, tree: Tree) -> int:
         def is_extreme(piece: Tensor) -> Tensor:

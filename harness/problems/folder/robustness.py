@@ -10,8 +10,9 @@ DIRTY_BUFFERS = "dirty buffers"
 FAR_SHIFT = "shifted far up"
 TINY = "scaled far down"
 UNEVEN = "uneven indices"
+SHRINKING = ("scaled down", TINY, "scaled apart")  # to rule out the first is to rule out all
 VALUES = (
-    *("scaled up", "scaled far up", "scaled down", TINY, "scaled apart"),
+    *("scaled up", "scaled far up", *SHRINKING),
     *("shifted up", "shifted down", "shifted apart", FAR_SHIFT),
     *("negated", "zero rows", "heavy tails", "spikes", "large edge columns", "large edge rows"),
 )

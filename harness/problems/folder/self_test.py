@@ -188,6 +188,12 @@ class SelfTest:
     def _passes_on(self, case: Case, seed: int, wrong: Callable[[Tree], Tree]) -> bool:
         data = self._draw(case, seed)
         right, left = self._oracle.reference.call(data)
+        if trees.shapes(right) != trees.shapes(self._oracle.output_like(data)):
+            self._refuse(
+                case,
+                "gives a result whose shape depends on the input's values, as x[mask] and unique do. "
+                "Return a fixed shape, such as a padded result and its length.",
+            )
         output = wrong(right)
         fits = trees.shapes(output) == trees.shapes(right)
         return fits and self._passes(data, output, left, case.variation)
