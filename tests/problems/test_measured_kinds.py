@@ -144,3 +144,16 @@ def test_another_way_to_take_a_power_or_to_break_a_tie_passes(row, tmp_path):
 def test_no_variation_changes_the_shape_that_a_kernel_must_return(tmp_path):
     problem = Judged(Row("", "x", "x[x != 0] * 2", "8x8").write(tmp_path))
     assert problem.fault(lambda x: x.flatten() * 2) == ""
+
+
+ATTENTION = "(q @ k.mT * 0.25).softmax(-1) @ v"
+
+
+@pytest.mark.parametrize("autocast", [None, "bfloat16"])
+def test_a_fused_attentions_backward_passes_and_a_wrong_one_fails(autocast, tmp_path):
+    row = Row("", "q, k, v", ATTENTION, "1x1x16x16")
+    problem = Judged(row.write(tmp_path, backward=True, autocast=autocast))
+    fused = kernel(row, "F.scaled_dot_product_attention(q, k, v, scale=0.25)")
+    assert problem.training_fault(lambda data: fused(*data)) == ""
+    wrong = kernel(row, "q.register_hook(lambda gradient: gradient * 1.1)\nf(q, k, v)")
+    assert "gradient of data[0]" in problem.training_fault(lambda data: wrong(*data))

@@ -156,8 +156,10 @@ class FunctionOracle(FolderOracle):
         return [name for name in robustness.VARIATIONS if name not in self._function.skipped]
 
     def _candidates(self, data: Tree, variation: str, seed: int) -> Iterator[Tree]:
-        longest_sum = self.reference.behaviour(data).longest_sum
-        return variations.candidates(data, variation, seed, longest_sum, self._precision == "float16")
+        behaviour, narrow = self.reference.behaviour(data), self._precision == "float16"
+        # Keys that autocast rounds to one value have gradients that are all rounding error.
+        eps = behaviour.coarsest_eps if behaviour.differentiates_attention else 0.0
+        return variations.candidates(data, variation, seed, behaviour.longest_sum, narrow, eps)
 
     def _legal(self, data: Tree, variation: str, seed: int) -> Iterator[Tree]:
         if variation == "zero rows" and self.reference.behaviour(data).orders:

@@ -30,18 +30,25 @@ _STRENGTHS = {
 }
 
 
-def candidates(data: Tree, variation: str, seed: int, longest_sum: int, narrow: bool) -> Iterator[Tree]:
-    """The variation of `data`, strongest first. With `narrow`, a kernel may compute in float16's range."""
+def candidates(
+    data: Tree, variation: str, seed: int, longest_sum: int, narrow: bool, eps: float = 0.0
+) -> Iterator[Tree]:
+    """The variation of `data`, strongest first. With `narrow`, a kernel may compute in float16's range.
+
+    A shift leaves the spread that a rounding by `eps` would keep.
+    """
     strengths: tuple[float, ...] = _STRENGTHS.get(variation, (1,))
     if narrow and not variation.startswith(("shifted", "zero")):
         strengths = tuple(strength for strength in strengths if 1 / 30 <= strength <= 30)
     for strength in strengths:
-        yield map_tensors(_Change(variation, strength, seed, longest_sum, narrow), data)
+        yield map_tensors(_Change(variation, strength, seed, longest_sum, narrow, eps), data)
 
 
 class _Change:
-    def __init__(self, variation: str, strength: float, seed: int, longest_sum: int, narrow: bool) -> None:
-        self._strength, self._narrow = strength, narrow
+    def __init__(
+        self, variation: str, strength: float, seed: int, longest_sum: int, narrow: bool, eps: float
+    ) -> None:
+        self._strength, self._narrow, self._eps = strength, narrow, eps
         self._seed, self._count = seed, 0
         self._keeps_strides = variation not in LAYOUTS
         changes: dict[str, Callable[[Tensor], Tensor]] = {
@@ -76,7 +83,9 @@ class _Change:
     def _shifted(self, signs: tuple[int, int], terms: int, tensor: Tensor) -> Tensor:
         """As far as the spread survives, in the dtype and in a float32 sum taken term by term."""
         eps = torch.finfo(torch.float16 if self._narrow and tensor.itemsize > 2 else tensor.dtype).eps
-        far = min(LARGEST_SHIFT, 1 / (16 * eps), 0.25 / (terms * torch.finfo(torch.float32).eps))
+        far = min(
+            LARGEST_SHIFT, 1 / (16 * max(eps, self._eps)), 0.25 / (terms * torch.finfo(torch.float32).eps)
+        )
         # A formula that cancels gives round numbers, so the true variance must not be one.
         return 0.6 * tensor + signs[self._count % 2] * max(far, 2) * self._strength * _usual_size(tensor)
 

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from harness.problems.measured import trees
+from harness.problems.measured.attention import AttentionJitter
 from harness.problems.measured.limits import (
     OWN_ERRORS,
     Floor,
@@ -247,7 +248,8 @@ class ResultCheck:
         if not floor:  # here a run must reach as far as the kernel did, and not a share of the way
             jitter, of_sums = max(DISCRETE_JITTER * max(eps, self._allowed.eps), jitter), OWN_ERRORS * of_sums
         wide = jitter < eps / 2  # the input's dtype could not hold so small a change
-        return [(wide, Jitter(jitter, of_sums, run, sizes.function_jitter)) for run in range(self._runs)]
+        kind = AttentionJitter if self._behaviour.differentiates_attention else Jitter
+        return [(wide, kind(jitter, of_sums, run, sizes.function_jitter)) for run in range(self._runs)]
 
     def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
         for wide, jitter in self._nearby(floor):

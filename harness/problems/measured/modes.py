@@ -26,6 +26,7 @@ _TF32_EPS = 2.0**-10
 _TAKES_PROBABILITIES = "binary_cross_entropy"
 _ORDERS = {"topk", "sort", "kthvalue", "median", "mode"}  # which of equal elements they pick is unspecified
 PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
+SOFTMAX_BACKWARD = "softmax_backward_data"
 _POWERS = {"pow", "exp", "exp2"}
 _OVERWRITES = {"index_put", "index_put_impl", "index_copy", "scatter", "put"}
 _SUM_NOTHING = PICKS | {
@@ -69,6 +70,12 @@ class Watching(RangeChecked):
         self.coarsest_eps = 0.0  # of all that it computes, under autocast or in TF32 too
         self.needs_range_check = False
         self.constants: Constants = {}
+        self._names: set[str] = set()
+
+    @property
+    def differentiates_attention(self) -> bool:
+        is_fused = any("attention" in name and name.endswith("backward") for name in self._names)
+        return is_fused or (SOFTMAX_BACKWARD in self._names and bool(self._names & _PRODUCTS))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
@@ -79,6 +86,7 @@ class Watching(RangeChecked):
         for each in (*args, *(kwargs or {}).values()):
             if isinstance(each, float) and each in _WIDER_CONSTANTS:
                 self.constants.setdefault((func, _WIDER_CONSTANTS[each]), each)
+        self._names.add(name)
         self.picks |= name in PICKS
         self.orders |= breaks_ties_freely(name, kwargs or {})
         self.overwrites |= name in _OVERWRITES and not named_arguments(func, args, kwargs).get("accumulate")
@@ -118,11 +126,15 @@ class Jitter(Mode):
     def _moved(self, tensor: Tensor, size: float) -> Tensor:
         if not (is_float(tensor) or tensor.is_complex()):
             return tensor
-        self._seed += 1
-        generator = torch.Generator(tensor.device).manual_seed(self._seed)
-        noise = torch.randn(tensor.shape, generator=generator, device=tensor.device).to(tensor.dtype)
-        moved = torch.addcmul(tensor, noise, tensor, value=self._sign * size)
+        moved = torch.addcmul(tensor, self._noise(tensor), tensor, value=size)
         return torch.where(moved.isfinite(), moved, tensor)
+
+    def _noise(self, like: Tensor) -> Tensor:
+        self._seed += 1
+        generator = torch.Generator(like.device).manual_seed(self._seed)
+        return (
+            torch.randn(like.shape, generator=generator, device=like.device).mul_(self._sign).to(like.dtype)
+        )
 
 
 def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.errors import UsageError
 from harness.problems.measured import trees
@@ -34,6 +35,7 @@ class Behaviour:
     coarsest_eps: float
     needs_range_check: bool
     constants: Constants
+    differentiates_attention: bool
 
     def results(self, output: Tree, left: Tree) -> Results:
         arguments = trees.named("data", left)
@@ -97,6 +99,10 @@ class Reference:
             with (
                 behaviour.range_checked(),
                 InFloat64(behaviour.constants) if wide else nullcontext(),
+                # In single operations, which can be moved.
+                sdpa_kernel(SDPBackend.MATH)
+                if jitter and behaviour.differentiates_attention
+                else nullcontext(),
                 jitter or nullcontext(),
                 mode or nullcontext(),
             ):
@@ -131,4 +137,5 @@ class Reference:
             seen.coarsest_eps if seen else 0.0,
             bool(seen and seen.needs_range_check),
             seen.constants if seen else {},
+            bool(seen and seen.differentiates_attention),
         )
