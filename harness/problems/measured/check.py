@@ -153,13 +153,13 @@ class ResultCheck:
                 if other := self._pick_behind(own, pick, wide, jitter):
                     yield other.keys
 
-        remark = ""
-        if (place := first_miss(pick, got, own, other_keys)) is None:
-            place, remark = first_repeat(pick, got), " It gives that index twice."
-        if place is None:
+        if (place := first_miss(pick, got, own, other_keys)) is not None:
+            cause = f"and should be {int(own.reshape(-1)[place])}"
+        elif (place := first_repeat(pick, got)) is not None:
+            cause = "an index that its row already holds"
+        else:
             return ""
-        value, due = (int(each.reshape(-1)[place]) for each in (got, own))
-        return f"{_element(name, got, place)} is {value}, where the reference has {due}.{remark}"
+        return f"{_element(name, got, place)} is {int(got.reshape(-1)[place])}, {cause}."
 
     def _measured_eps(self, name: str, own: Tensor) -> float:
         """The precision that the reference's error on this result amounts to, and at most its coarsest."""
