@@ -61,8 +61,7 @@ class SelfTest:
                 )
                 output, left = self._right_answer(case, data, repeat=number == 0 or case == timed[0])
                 if oracle.task.function:
-                    writes = bool(oracle.reference.behaviour(data).written)
-                    forms.append(json.dumps(oracle.code.form(data, output, writes)))
+                    forms.append(json.dumps(oracle.code.form(data, output, left, self._writes(data))))
                 sizes = trees.size(data), trees.size(output)
                 memory.require_room(case, self._device, *sizes, memory.peak(self._device))
                 if case in timed:
@@ -76,6 +75,11 @@ class SelfTest:
 
     def _draw(self, case: Case, seed: int) -> Tree:
         return self._oracle.generate(case, seed, self._device)[0]
+
+    def _writes(self, data: Tree) -> tuple[int, ...]:
+        written = self._oracle.reference.behaviour(data).written
+        names = [name for name, each in trees.named("data", data).items() if isinstance(each, Tensor)]
+        return tuple(place for place, name in enumerate(names) if name in written)
 
     def _right_answer(self, case: Case, data: Tree, repeat: bool) -> tuple[Tree, Tree]:
         """The reference must pass. With `repeat` it runs twice, and once more from a fresh import."""
@@ -184,8 +188,15 @@ class SelfTest:
     def _passes_on(self, case: Case, seed: int, wrong: Callable[[Tree], Tree]) -> bool:
         data = self._draw(case, seed)
         right, left = self._oracle.reference.call(data)
+        if trees.shapes(right) != trees.shapes(self._oracle.output_like(data)):
+            self._refuse(
+                case,
+                "gives a result whose shape depends on the input's values, as x[mask] and unique do. "
+                "Return a fixed shape, such as a padded result and its length.",
+            )
         output = wrong(right)
-        return bool(_shapes(output) == _shapes(right)) and self._passes(data, output, left, case.variation)
+        fits = trees.shapes(output) == trees.shapes(right)
+        return fits and self._passes(data, output, left, case.variation)
 
     def _passes(self, data: Tree, output: Tree, left: Tree, variation: str = "") -> bool:
         return not self._oracle.judge(data, output, left, variation)[0]
@@ -221,10 +232,6 @@ def _spare(output: Tree) -> Tree:
     return trees.map_tensors(lambda each: each.clone() if each.nbytes < 1 << 26 else each, output)
 
 
-def _shapes(tree: Tree) -> Tree:
-    return trees.map_tensors(lambda each: tuple(each.shape), trees.tensors(tree))
-
-
 def _nan(leaf: object) -> object:
     if isinstance(leaf, Tensor) and trees.can_be_nan(leaf):
         return torch.full_like(leaf, torch.nan)
@@ -253,7 +260,7 @@ def _differs(first: Tree, second: Tree, share: float) -> bool:
     """By more than this share of its size, as the order of atomic additions cannot make it."""
     if trees.identical(first, second):
         return False
-    if not share or _shapes(first) != _shapes(second):
+    if not share or trees.shapes(first) != trees.shapes(second):
         return True
     for ours, theirs in zip(trees.tensors(first), trees.tensors(second), strict=True):
         error = size = 0.0

@@ -4,7 +4,7 @@
 2. Otherwise a float64 run is the truth, and each element may also err by a few times what the reference does.
    If the reference rounds more coarsely inside than its result shows, the floor follows its measured error.
 3. The reference may have been lucky on this input. So it runs again on inputs that are a rounding away, and
-   an element passes if one of these runs errs enough there.
+   an element passes if one of these runs errs enough there. It also runs with its ties broken otherwise.
 """
 
 import math
@@ -18,15 +18,18 @@ import torch
 from torch import Tensor
 
 from harness.problems.measured import trees
+from harness.problems.measured.attention import AttentionJitter
 from harness.problems.measured.limits import (
     OWN_ERRORS,
     Floor,
     Precision,
+    in_range,
     limits,
     relative_error,
     within_floor,
 )
 from harness.problems.measured.modes import Jitter
+from harness.problems.measured.picks import Pick, Picking, TieBreak, first_miss, first_repeat
 from harness.problems.measured.reference import Reference, Results
 from harness.problems.protocol import Tree
 
@@ -35,6 +38,8 @@ EPS_PER_ERROR = 8  # one rounding errs by about an eighth of its eps, on average
 FEW_ELEMENTS = 64  # their error may be small by luck, so it is also measured on other inputs
 OTHER_INPUTS = 4
 DISCRETE_JITTER = 2  # roundings of the input, within which an index or a quantised value may flip
+
+_INDICES = (torch.int16, torch.int32, torch.int64)
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,8 @@ class ResultCheck:
         got = self._numbers(result)
         own = self._numbers(self.own[name]).to(got.device)
         floor = None
+        if self._behaviour.picks and own.dtype in _INDICES and (pick := self._pick_behind(own)):
+            return self._by_keys(name, got, own, pick)
         if trees.is_float(own):
             floor = Floor.of(own.dtype, self._behaviour.longest_sum, self._allowed)
             if self._is_within_floor(name, got, own, floor):
@@ -109,6 +116,7 @@ class ResultCheck:
                 allowed = replace(self._allowed, eps=max(self._allowed.eps, self._measured_eps(name, own)))
                 floor = Floor.of(own.dtype, self._behaviour.longest_sum, allowed)
         for doubts in self._doubts(name, got, own, self._like(own, name, self._truth), floor):
+            doubts = self._after_other_ties(name, own, doubts, floor)
             if doubts := self._after_nearby_runs(name, own, doubts, floor):
                 return _describe(name, got, own, doubts, floor is not None)
         return ""
@@ -130,13 +138,36 @@ class ResultCheck:
                 pairs.append((own, truth))
         return pairs
 
+    def _pick_behind(
+        self, own: Tensor, like: Pick | None = None, wide: bool = False, jitter: Jitter | None = None
+    ) -> Pick | None:
+        picking = Picking(own, like)
+        self._reference.other_results(self._data, wide, jitter, picking)
+        return picking.found
+
+    def _by_keys(self, name: str, got: Tensor, own: Tensor, pick: Pick) -> str:
+        def other_keys() -> Iterator[Tensor]:
+            if pick.exact and not self._allowed.eps:
+                return
+            for wide, jitter in [(True, None), *self._nearby(None)]:
+                if other := self._pick_behind(own, pick, wide, jitter):
+                    yield other.keys
+
+        if (place := first_miss(pick, got, own, other_keys)) is not None:
+            cause = f"and should be {int(own.reshape(-1)[place])}"
+        elif (place := first_repeat(pick, got)) is not None:
+            cause = "an index that its row already holds"
+        else:
+            return ""
+        return f"{_element(name, got, place)} is {int(got.reshape(-1)[place])}, {cause}."
+
     def _measured_eps(self, name: str, own: Tensor) -> float:
         """The precision that the reference's error on this result amounts to, and at most its coarsest."""
         most, total, count = self._behaviour.coarsest_eps, 0.0, 0
         others = self._on_other_inputs if self._truth and own.numel() < FEW_ELEMENTS else []
         for pair in [(self.own, self._truth), *others]:
             for _, (theirs, exact) in _in_float64(*(self._like(own, name, each) for each in pair)):
-                errors = relative_error(theirs, exact, most)
+                errors = relative_error(theirs, in_range(exact, theirs, own.dtype), most)
                 total, count = total + float(errors.sum()), count + len(errors)
         return min(most, EPS_PER_ERROR * total / max(count, 1))
 
@@ -183,7 +214,7 @@ class ResultCheck:
         batch: list[_Doubts] = []
         for start, (ours, theirs, exact) in _in_float64(got, own, truth):
             if floor:
-                exact = torch.where(exact.isfinite() | ~theirs.isfinite(), exact, theirs)
+                exact = in_range(exact, theirs, own.dtype)
                 least, limit, excused = limits(theirs, exact, floor)
                 share = ((ours - exact).abs_() / limit).masked_fill_(excused | (ours == theirs), 0)
                 passed = share <= 1
@@ -200,17 +231,31 @@ class ResultCheck:
                 yield _Doubts(*map(torch.cat, zip(*(vars(each).values() for each in batch), strict=True)))
                 batch = []
 
-    def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+    def _after_other_ties(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+        for last in (False, True) if self._behaviour.orders else ():
+            if doubts:
+                results = self._reference.other_results(self._data, False, mode=TieBreak(last))
+                other = _pick(self._like(own, name, results), doubts.place)
+                limit = doubts.limit + floor.relative * other.abs().nan_to_num_(0, 0, 0) if floor else 0
+                doubts = doubts.where(~((doubts.got == other) | ((doubts.got - other).abs_() <= limit)))
+        return doubts
+
+    def _nearby(self, floor: Floor | None) -> list[tuple[bool, Jitter]]:
+        """Of each run: whether it is in float64, and how it is moved."""
         eps = torch.finfo(self._coarsest).eps
         sizes = floor or Floor.of(self._coarsest, self._behaviour.longest_sum, self._allowed)
         jitter, of_sums = sizes.jitter, sizes.sum_jitter
         if not floor:  # here a run must reach as far as the kernel did, and not a share of the way
             jitter, of_sums = max(DISCRETE_JITTER * max(eps, self._allowed.eps), jitter), OWN_ERRORS * of_sums
         wide = jitter < eps / 2  # the input's dtype could not hold so small a change
-        for run in range(self._runs):
+        kind = AttentionJitter if self._behaviour.differentiates_attention else Jitter
+        return [(wide, kind(jitter, of_sums, run, sizes.function_jitter)) for run in range(self._runs)]
+
+    def _after_nearby_runs(self, name: str, own: Tensor, doubts: _Doubts, floor: Floor | None) -> _Doubts:
+        for wide, jitter in self._nearby(floor):
             if not doubts or (floor and not doubts.got.isfinite().all()):
                 break
-            results = self._reference.other_results(self._data, wide, Jitter(jitter, of_sums, run))
+            results = self._reference.other_results(self._data, wide, jitter)
             nearby = _pick(self._like(own, name, results), doubts.place)
             moved = (nearby - doubts.truth).abs_().nan_to_num_(0, 0, 0)
             error = (doubts.got - doubts.truth).abs_()

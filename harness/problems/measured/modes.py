@@ -14,13 +14,22 @@ _WIDER = {
     **dict.fromkeys((torch.float16, torch.bfloat16, torch.float32), torch.float64),
     torch.complex64: torch.complex128,
 }
+# Of each constant that a function may take from torch.finfo, the same one of float64.
+_WIDER_CONSTANTS = {
+    getattr(torch.finfo(dtype), name): getattr(torch.finfo(torch.float64), name)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32)
+    for name in ("eps", "tiny", "min", "max")
+}
 _PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "vdot"}
 _BY_CUDNN = {"convolution", "convolution_backward", "cudnn_rnn", "cudnn_rnn_backward"}
 _TF32_EPS = 2.0**-10
 _TAKES_PROBABILITIES = "binary_cross_entropy"
 _ORDERS = {"topk", "sort", "kthvalue", "median", "mode"}  # which of equal elements they pick is unspecified
-_PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
-_SUM_NOTHING = _PICKS | {
+PICKS = _ORDERS | {"argmax", "argmin", "max", "min"}
+SOFTMAX_BACKWARD = "softmax_backward_data"
+_POWERS = {"pow", "exp", "exp2"}
+_OVERWRITES = {"index_put", "index_put_impl", "index_copy", "scatter", "put"}
+_SUM_NOTHING = PICKS | {
     *("amax", "amin", "aminmax", "cat", "stack", "copy", "to_copy", "clone", "unsafe_view", "triu", "tril"),
     *("flip", "roll", "repeat", "index", "index_select", "gather", "embedding", "constant_pad_nd"),
     *("masked_fill", "fill", "zero", "zeros_like", "ones_like", "empty_like", "full_like", "new_zeros"),
@@ -28,7 +37,10 @@ _SUM_NOTHING = _PICKS | {
 }
 
 
-class _Mode(TorchDispatchMode):
+Constants = dict[tuple[Any, float], float]  # by an operation and float64's constant: the one that it got
+
+
+class Mode(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
 
@@ -37,7 +49,7 @@ class _Mode(TorchDispatchMode):
         return False  # or the first operation would import the compiler, which takes seconds
 
 
-class RangeChecked(_Mode):
+class RangeChecked(Mode):
     """Raises where a GPU would assert, which ends its use for the whole process."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -54,8 +66,16 @@ class Watching(RangeChecked):
         self.longest_sum = 1  # the most terms that any operation adds up
         self.picks = False  # whether it chooses among elements, as argmax does
         self.orders = False  # whether it chooses among equal ones in an unspecified way
+        self.overwrites = False  # whether it writes by index, where repeated indices would race
         self.coarsest_eps = 0.0  # of all that it computes, under autocast or in TF32 too
         self.needs_range_check = False
+        self.constants: Constants = {}
+        self._names: set[str] = set()
+
+    @property
+    def differentiates_attention(self) -> bool:
+        is_fused = any("attention" in name and name.endswith("backward") for name in self._names)
+        return is_fused or (SOFTMAX_BACKWARD in self._names and bool(self._names & _PRODUCTS))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
@@ -63,22 +83,28 @@ class Watching(RangeChecked):
         self.needs_range_check |= name == _TAKES_PROBABILITIES
         if not func.is_view:
             self.coarsest_eps = max([self.coarsest_eps, *(_eps(name, each) for each in tensors(result))])
-        self.picks |= name in _PICKS
-        self.orders |= name in _ORDERS
+        for each in (*args, *(kwargs or {}).values()):
+            if isinstance(each, float) and each in _WIDER_CONSTANTS:
+                self.constants.setdefault((func, _WIDER_CONSTANTS[each]), each)
+        self._names.add(name)
+        self.picks |= name in PICKS
+        self.orders |= breaks_ties_freely(name, kwargs or {})
+        self.overwrites |= name in _OVERWRITES and not named_arguments(func, args, kwargs).get("accumulate")
         self.longest_sum = max(self.longest_sum, _terms(func, args, kwargs, result))
         return result
 
 
-class Jitter(_Mode):
-    """Stands for another way to round and to sum. As a function it moves an input; as a mode, every sum.
+class Jitter(Mode):
+    """Stands for another way to round and to sum. As a function it moves an input; as a mode, every sum
+    and every power. Later steps may magnify a power's rounding, as a position does a rotary frequency's.
 
     Runs come in pairs of opposite sign, so that one of them crosses any threshold that is near.
     """
 
-    def __init__(self, of_inputs: float, of_sums: float, run: int) -> None:
-        """Both sizes are relative, and `of_sums` grows with the root of the number of terms."""
+    def __init__(self, of_inputs: float, of_sums: float, run: int, of_functions: float = 0.0) -> None:
+        """The sizes are relative, and `of_sums` grows with the root of the number of terms."""
         super().__init__()
-        self._of_inputs, self._of_sums = of_inputs, of_sums
+        self._of_inputs, self._of_sums, self._of_functions = of_inputs, of_sums, of_functions
         self._sign, self._seed = (-1) ** run, run // 2 << 16
 
     def __call__(self, tensor: Tensor) -> Tensor:
@@ -89,16 +115,39 @@ class Jitter(_Mode):
         terms = _terms(func, args, kwargs, result)
         if terms > 1 and isinstance(result, Tensor) and not func._schema.is_mutable:
             return self._moved(result, self._of_sums * math.sqrt(terms))
+        if (
+            func.overloadpacket.__name__ in _POWERS
+            and not func._schema.is_mutable
+            and not _is_whole_power(args)
+        ):
+            return self._moved(result, self._of_functions)
         return result
 
     def _moved(self, tensor: Tensor, size: float) -> Tensor:
         if not (is_float(tensor) or tensor.is_complex()):
             return tensor
-        self._seed += 1
-        generator = torch.Generator(tensor.device).manual_seed(self._seed)
-        noise = torch.randn(tensor.shape, generator=generator, device=tensor.device).to(tensor.dtype)
-        moved = torch.addcmul(tensor, noise, tensor, value=self._sign * size)
+        moved = torch.addcmul(tensor, self._noise(tensor), tensor, value=size)
         return torch.where(moved.isfinite(), moved, tensor)
+
+    def _noise(self, like: Tensor) -> Tensor:
+        self._seed += 1
+        generator = torch.Generator(like.device).manual_seed(self._seed)
+        return (
+            torch.randn(like.shape, generator=generator, device=like.device).mul_(self._sign).to(like.dtype)
+        )
+
+
+def named_arguments(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+
+
+def breaks_ties_freely(operation: str, arguments: dict[str, Any]) -> bool:
+    return operation in _ORDERS and not arguments.get("stable")
+
+
+def _is_whole_power(args: Any) -> bool:
+    """Such as a square, which is a product."""
+    return isinstance(exponent := args[-1], int | float) and exponent % 1 == 0
 
 
 def _eps(operation: str, result: Tensor) -> float:
@@ -117,7 +166,7 @@ def _terms(func: Any, args: Any, kwargs: Any, result: Any) -> int:
     name = func.overloadpacket.__name__.strip("_")
     if func.is_view or torch.Tag.pointwise in func.tags or name in _SUM_NOTHING:
         return 1
-    arguments = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | (kwargs or {})
+    arguments = named_arguments(func, args, kwargs)
     arguments.pop("out", None)
     operands, results = tensors(list(arguments.values())), tensors(result)
     if not (operands and results) or not any(
@@ -143,11 +192,18 @@ def _terms(func: Any, args: Any, kwargs: Any, result: Any) -> int:
     return max([*largest.shape, largest.numel() // smallest])
 
 
-class InFloat64(_Mode):
-    """Also where the function casts, or holds constants of its own."""
+class InFloat64(Mode):
+    """Also where the function casts, or holds constants of its own. Those of its dtype, such as eps, stay."""
+
+    def __init__(self, constants: Constants) -> None:
+        super().__init__()
+        self._constants = constants
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map(widen, (args, kwargs or {}))
+        def change(item: Any) -> Any:
+            return self._constants.get((func, item), item) if isinstance(item, float) else widen(item)
+
+        args, kwargs = tree_map(change, (args, kwargs or {}))
         result = func(*args, **kwargs)
         return tree_map(widen, result)
 

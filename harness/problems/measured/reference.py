@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.errors import UsageError
 from harness.problems.measured import trees
-from harness.problems.measured.modes import InFloat64, Jitter, RangeChecked, Watching, widen
+from harness.problems.measured.modes import Constants, InFloat64, Jitter, Mode, RangeChecked, Watching, widen
 from harness.problems.protocol import Tree
 
 ALWAYS_COPIED_BYTES = 64 << 20
@@ -30,8 +31,11 @@ class Behaviour:
     longest_sum: int
     picks: bool
     orders: bool
+    overwrites: bool
     coarsest_eps: float
     needs_range_check: bool
+    constants: Constants
+    differentiates_attention: bool
 
     def results(self, output: Tree, left: Tree) -> Results:
         arguments = trees.named("data", left)
@@ -84,13 +88,24 @@ class Reference:
     def results(self, data: Tree) -> Results:
         return self.behaviour(data).results(*self.call(data))
 
-    def other_results(self, data: Tree, wide: bool, jitter: Jitter | None = None) -> Results | None:
+    def other_results(
+        self, data: Tree, wide: bool, jitter: Jitter | None = None, mode: Mode | None = None
+    ) -> Results | None:
         """In float64 if `wide`, and a rounding away with `jitter`. None if it cannot run so."""
         behaviour = self.behaviour(data)
         try:
             left = trees.map_tensors(widen, self.spare(data)) if wide else self.spare(data)
             left = trees.map_tensors(jitter, left) if jitter else left
-            with behaviour.range_checked(), InFloat64() if wide else nullcontext(), jitter or nullcontext():
+            with (
+                behaviour.range_checked(),
+                InFloat64(behaviour.constants) if wide else nullcontext(),
+                # In single operations, which can be moved.
+                sdpa_kernel(SDPBackend.MATH)
+                if jitter and behaviour.differentiates_attention
+                else nullcontext(),
+                jitter or nullcontext(),
+                mode or nullcontext(),
+            ):
                 output = self._function(left)
             return behaviour.results(output, left)
         except (UsageError, torch.OutOfMemoryError):
@@ -118,6 +133,9 @@ class Reference:
             else max((max(each.shape, default=1) for each in before.values()), default=1),
             bool(seen and seen.picks),
             bool(seen and seen.orders),
+            not seen or seen.overwrites,
             seen.coarsest_eps if seen else 0.0,
             bool(seen and seen.needs_range_check),
+            seen.constants if seen else {},
+            bool(seen and seen.differentiates_attention),
         )
