@@ -71,3 +71,15 @@ def test_reals_keep_their_size_their_sign_and_their_layout():
     assert again(torch.randn(500).exp(), 1).min() >= 0
     assert 0 <= (shares := again(torch.rand(500), 1)).min() <= shares.max() <= 1
     torch.testing.assert_close(again(torch.randn(9, 7).softmax(-1), 1).sum(-1), torch.ones(9))
+
+
+@pytest.mark.parametrize("hidden", [-torch.inf, torch.finfo(torch.float32).min, -1e9])
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_masked_logits_stay_masked_and_leave_no_row_empty(hidden, is_causal):
+    torch.manual_seed(0)
+    kept = torch.ones(4, 32, 32).tril() > 0 if is_causal else torch.rand(4, 32, 32) < 0.7
+    drawn = again((3 * torch.randn(4, 32, 32)).masked_fill(~kept, hidden), 1)
+    shown = drawn != hidden
+    assert shown.any(-1).all() and abs(shown.float().mean() - kept.float().mean()) < 0.07
+    assert float(drawn[shown].std()) == pytest.approx(3, rel=0.1)
+    assert not (is_causal and shown.triu(1).any())

@@ -13,6 +13,7 @@ SPREAD = 0.1  # given to a constant, such as a new weight of ones, or a kernel c
 MOST_ON = 0.9  # a mask that hid nothing in these steps may hide something in a later one
 LEAST_IGNORED = 0.02
 MASKED = -1e4  # at or below this, a number in an additive mask
+SURELY_MASKED = -1e7  # and one among other real numbers
 FEW_COLUMNS, MANY_ROWS = 32, 64
 SURELY_NO_CHANCE = 8  # so many values in order are not so by chance
 
@@ -34,13 +35,20 @@ def _reals(tensor: Tensor, needs_gradient: bool) -> Values:
     is_mask = (low, high) == (0, 1) or (low <= MASKED and high == 0)
     if is_mask and not needs_gradient and bool(((wide == low) | (wide == high)).all()):
         return _mask(wide == high, high, low)
-    sample = wide.reshape(-1)[:: max(1, tensor.numel() // SAMPLE) | 1].double()
-    sample = sample[sample.isfinite() & (sample > MASKED * 1e3)]
+    values = _unmasked(wide, low, high, needs_gradient)
+    if low <= SURELY_MASKED < high and bool(((wide == low) | (wide > SURELY_MASKED)).all()):
+        return drawing.Masked(values, _mask(wide > low, 0.0, low))
+    return values
+
+
+def _unmasked(wide: Tensor, low: float, high: float, needs_gradient: bool) -> Values:
+    sample = wide.reshape(-1)[:: max(1, wide.numel() // SAMPLE) | 1].double()
+    sample = sample[sample.isfinite() & (sample > SURELY_MASKED)]
     mean = _rounded(float(sample.mean())) if len(sample) else 0.0
     deviation = _rounded(float(sample.std(correction=0))) if len(sample) else 0.0
     if low == high or not deviation:
         return drawing.Normal(mean, _rounded(SPREAD * (abs(mean) or 1)))
-    if low >= 0 and tensor.ndim and bool(((wide.double().sum(-1) - 1).abs() < 0.01).all()):
+    if low >= 0 and wide.ndim and bool(((wide.double().sum(-1) - 1).abs() < 0.01).all()):
         return drawing.Probabilities()
     if needs_gradient:  # a weight that has hardly moved from its start is nearly a constant
         deviation = max(deviation, _rounded(SPREAD * abs(mean)))
@@ -75,7 +83,7 @@ def _integers(tensor: Tensor, ignored: int | None) -> Values:
     return drawing.Integers(low, high)
 
 
-def _mask(high: Tensor, on: float, off: float) -> Values:
+def _mask(high: Tensor, on: float, off: float) -> drawing.Mask:
     if high.ndim > 1 and high.shape[-1] == high.shape[-2] > 2 and not bool(high.all()):
         for kept, values in ((high, (on, off)), (~high, (off, on))):
             if not bool(kept.triu(1).any()):

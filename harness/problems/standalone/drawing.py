@@ -129,6 +129,18 @@ class Mask:
         return torch.tensor([self.off, self.on], dtype=torch.float64)[on.long()]
 
 
+@dataclass(frozen=True)
+class Masked:
+    """Such as logits to which a mask has been added."""
+
+    values: Values
+    mask: Mask
+
+    def draw(self, shape: Shape) -> Tensor:
+        values, mask = self.values.draw(shape), self.mask.draw(shape)
+        return torch.where(mask == 0, values, mask)
+
+
 def draw(data: Any, seed: int) -> Any:
     torch.manual_seed(seed)
     return tree_map_only(Like, Like.draw, data)
