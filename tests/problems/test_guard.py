@@ -59,6 +59,7 @@ def test_a_new_result_is_no_view_and_lazy_signs_and_tangents_reach_no_kernel(pro
     file.f(torch._neg_view(x))
     with forward_ad.dual_level():
         file.f(x)
+    torch.jit._trace.trace(file.f, (x,), check_trace=False)
     assert file.kernel_calls() == 1
 
 

@@ -46,6 +46,8 @@ class Guard:
 
     def call(self, data: Any) -> Any:
         """The kernel's output, or UNVERIFIED."""
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            return UNVERIFIED  # a trace would miss a raw launch, and keep its output as a constant
         tensors: list[Tensor] = []
         number = self._match(data, tensors)
         if number is None:
