@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarks.kernelbench import files
 from benchmarks.kernelbench.shrinking import shrunken
 from harness.errors import UsageError
+from harness.problems.folder.self_test import BLUNT
 from tests.support.problems.kernelbench import JudgedFile
 
 SOLUTIONS = (
@@ -54,7 +55,7 @@ def without_data(path: Path) -> tuple[str, str]:
 
 
 def with_data(path: Path, most_flops: float) -> tuple[str, str]:
-    """Shrinking can itself make an output constant, so a refusal must hold at every size."""
+    """Shrinking can itself make an output constant or unstable, so either must hold at every size."""
     found = "not tried", "No size that fits the CPU was found."
     with tempfile.TemporaryDirectory() as folder:
         for cap, copy in shrunken(path, Path(folder), most_flops):
@@ -62,6 +63,9 @@ def with_data(path: Path, most_flops: float) -> tuple[str, str]:
                 judged = JudgedFile(copy)
             except UsageError as refusal:
                 found = "refused", f"With sizes up to {cap}: {refusal.message.replace(str(copy), 'The file')}"
+                continue
+            if BLUNT in judged.assurance.verified_by:
+                found = "too blunt to judge", f"With sizes up to {cap}."
                 continue
             for name, change, is_right in SOLUTIONS:
                 if bool(fault := judged.fault_of(files.solution(copy, change))) == is_right:

@@ -157,3 +157,11 @@ def test_a_fused_attentions_backward_passes_and_a_wrong_one_fails(autocast, tmp_
     assert problem.training_fault(lambda data: fused(*data)) == ""
     wrong = kernel(row, "q.register_hook(lambda gradient: gradient * 1.1)\nf(q, k, v)")
     assert "gradient of data[0]" in problem.training_fault(lambda data: wrong(*data))
+
+
+@pytest.mark.parametrize(("gain", "is_told"), [(1, False), (1e7, True)])
+def test_the_user_is_told_when_the_functions_own_error_hides_a_plain_one(tmp_path, gain, is_told):
+    body = f"x * (10 + (x.square().sum().log() * {gain} + torch.arange(x.shape[-1])).sin())"
+    assurance = Judged(Row("", "x", body, "8x64").write(tmp_path)).assurance
+    assert ("5% too large" in assurance.verified_by) == is_told
+    assert any("magnifies its own roundings" in notice for notice in assurance.notices) == is_told

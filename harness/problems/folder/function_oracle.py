@@ -136,6 +136,11 @@ class FunctionOracle(FolderOracle):
             )
         if self._given:
             return "Lower RTOL and ATOL, or set both to None to have the tolerance measured."
+        if fault.kind == "enlarged":
+            return (
+                "The function magnifies its own roundings, as batch norms over a few values do. "
+                "Draw larger batches, use a finer dtype, or choose a part of it."
+            )
         return "Its result hardly depends on these inputs. Make generate_input draw data like your real data."
 
     def verified_by(self) -> str:

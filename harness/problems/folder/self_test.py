@@ -25,9 +25,12 @@ if TYPE_CHECKING:
 OTHER_DRAWS = 4
 DISTINCT_DRAWS = 8
 FEW_BYTES = 64  # smaller inputs may repeat by chance
+PLAIN_ERROR = 0.05  # a measured check that passes so large an error says little
 REPEATABLE = 0.05  # of its size: the most that a result may differ by from one run to the next
 
-Kind = Literal["zeros", "NaN", "stale"]
+BLUNT = f"The check passes an output that is {PLAIN_ERROR:.0%} too large"
+
+Kind = Literal["zeros", "NaN", "stale", "enlarged"]
 
 _PASSES = {
     "zeros": "passes zeros in place of {outputs}",
@@ -49,6 +52,7 @@ class SelfTest:
     def __init__(self, oracle: "FolderOracle", device: torch.device) -> None:
         self._oracle, self._device = oracle, device
         self._notices: dict[str, str] = {}  # one for each kind of fault
+        self._caveat = ""  # for the promoted file's header
 
     def run(self, tests: Sequence[Case], timed: Sequence[Case]) -> Assurance:
         oracle, forms = self._oracle, list[str]()
@@ -66,9 +70,11 @@ class SelfTest:
                 memory.require_room(case, self._device, *sizes, memory.peak(self._device))
                 if case in timed:
                     self._try_wrong_answers(case, data, output, left)
+                if case in timed[:1] and oracle.task.function and oracle.task.function.is_measured:
+                    self._try_a_plain_error(case, data, output, left)
                 del data, output, left
         return Assurance(
-            oracle.verified_by(),
+            oracle.verified_by() + self._caveat,
             tuple(dict.fromkeys(forms)),
             tuple(self._notices.values()),
         )
@@ -151,6 +157,22 @@ class SelfTest:
             while self._passes_elsewhere(case, output):
                 if not self._mend(case, Fault("stale", tuple(outputs), True)):
                     break
+
+    def _try_a_plain_error(self, case: Case, data: Tree, output: Tree, left: Tree) -> None:
+        """The tolerance follows the function's own error, however large that is."""
+        wrong = _enlarged(output)
+        if (
+            not trees.identical(wrong, output)
+            and self._passes(data, wrong, left)
+            and self._often_passes(case, _enlarged)
+            and all(  # a varied input must catch it more than by luck
+                any(self._passes_on(other, seed, _enlarged) for seed in (1, 2))
+                for other in self._oracle.other_inputs(case)
+            )
+        ):
+            self._caveat = f" {BLUNT} ({case.name})."
+            remedy = self._oracle.remedy(Fault("enlarged", tuple(trees.named("output", output)), True))
+            self._notices["enlarged"] = f"{self._oracle.code.path}:{self._caveat} {remedy}"
 
     def _has_distinct_inputs(self, case: Case, data: Tree) -> bool:
         size = trees.size(data)
@@ -244,6 +266,10 @@ def _zeros(leaf: object) -> object:
             torch.zeros_like(leaf) if trees.count(Tensor.bool, leaf) or not trees.can_be_nan(leaf) else leaf
         )
     return 0.0 if isinstance(leaf, float) else leaf
+
+
+def _enlarged(output: Tree) -> Tree:
+    return trees.map_tensors(lambda each: each * (1 + PLAIN_ERROR) if trees.is_float(each) else each, output)
 
 
 _SPOILERS: dict[Kind, Callable[[object], object]] = {"NaN": _nan, "zeros": _zeros}

@@ -71,7 +71,7 @@ class KernelBenchOracle(FunctionOracle):
         return finding
 
     def remedy(self, fault: Fault) -> str:
-        if self._given:
+        if self._given or fault.kind == "enlarged":
             return super().remedy(fault)
         return (
             "Model's output hardly depends on its input, so it cannot tell a right kernel from a wrong one. "
