@@ -14,6 +14,7 @@ from harness.cli.common import (
     workspace_of,
 )
 from harness.cli.searching import PROPOSER_FLAGS
+from harness.core.text import tell
 from harness.views.tables import checks_view
 
 
@@ -28,7 +29,7 @@ def doctor(
     """Try the device, compilers, confinement and model settings, and name the remedy for each."""
     from harness.lab.doctor import examine
 
-    checks = examine(workspace_of(ctx), settings_of(ctx), call)
+    checks = examine(workspace_of(ctx), settings_of(ctx), call, tell)
     ok = all(check.ok or not check.required for check in checks)
     rows = [(check.name, check.ok, check.required, check.detail) for check in checks]
     emit(as_json, {"ok": ok, "checks": checks}, lambda: checks_view(rows))

@@ -3,9 +3,10 @@
 import importlib.util
 import shutil
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from harness.agent.setup import check_setup, model_warnings, probe_models
@@ -31,9 +32,14 @@ class Check:
     required: bool = True  # it must be mended before a search
 
 
-def examine(workspace: Workspace, settings: Settings, call: bool = False) -> list[Check]:
-    """Only with `call` is anything sent to a model."""
-    checks = [*_storage(workspace), _device(workspace, settings)]
+def examine(
+    workspace: Workspace,
+    settings: Settings,
+    call: bool = False,
+    say: Callable[[str], None] = lambda text: None,
+) -> list[Check]:
+    """Only with `call` is anything sent to a model. `say` is told what a backend waits for."""
+    checks = [*_storage(workspace), _device(workspace, settings, say)]
     if settings.backend == "local":
         checks += [*_compilers(), *_confinement(settings)]
     checks += _references(workspace)
@@ -71,12 +77,11 @@ def _storage(workspace: Workspace) -> Iterator[Check]:
     )
 
 
-def _device(workspace: Workspace, settings: Settings) -> Check:
+def _device(workspace: Workspace, settings: Settings, say: Callable[[str], None]) -> Check:
     try:
         problem = choose_problem(workspace, settings)
-        with closing(
-            open_backend(settings.backend, backend_options(workspace, settings, problem))
-        ) as backend:
+        options = backend_options(workspace, settings, problem)
+        with closing(open_backend(settings.backend, options, cache(say), say)) as backend:
             info = backend.info()
             largest = max(problem.benchmarks(info.ranking.device_type), key=lambda case: case.least_bytes)
             verdict = backend.evaluate(Job(problem.reference(), cases=(largest.name,)))

@@ -82,7 +82,7 @@ def open_lab(
             _refuse_to_guess(archive, problem)
         if problem.locator != problem.name:  # the user's own problem may take a while to open
             say(f"Starting the evaluator for {problem.name}.")
-        with closing(open_backend(settings.backend, options, waiting or cache(say))) as backend:
+        with closing(open_backend(settings.backend, options, waiting or cache(say), say)) as backend:
             lab = Lab(workspace, archive, backend, problem, options.rules, named_by_flag, say)
             for notice in dict.fromkeys(
                 [*lab.backend_info.notices, *problem.notices(lab.ranking.device_type)]

@@ -7,9 +7,15 @@ from harness.evaluate.protocol import Backend, BackendOptions
 
 
 def open_backend(
-    name: str, options: BackendOptions, waiting: Callable[[str], None] = lambda notice: None
+    name: str,
+    options: BackendOptions,
+    waiting: Callable[[str], None] = lambda notice: None,
+    say: Callable[[str], None] = lambda notice: None,
 ) -> Backend:
-    """While a backend has no device yet, it calls `waiting` with a notice again and again. That may raise."""
+    """While a backend has no device yet, it calls `waiting` with a notice again and again. That may raise.
+
+    `say` is told once of anything that holds up its answers.
+    """
     kind = name.partition("://")[0]
     if name == "local":
         from harness.evaluate.supervisor.local import LocalBackend
@@ -18,7 +24,7 @@ def open_backend(
     if kind == "queue":
         from harness.evaluate.backends.queue.backend import QueueBackend
 
-        return QueueBackend(name, options, waiting)
+        return QueueBackend(name, options, waiting, say)
     if kind == "popcorn":
         from harness.evaluate.backends.popcorn import PopcornBackend
 

@@ -154,6 +154,7 @@ def test_stop_ends_a_search_that_no_worker_has_visited(tmp_path):
 def test_every_question_gets_one_answer_of_its_own_however_the_files_are_copied(tmp_path, seed):
     """Here the worker is a loop that does jobs twice, and the copies are cut short at random."""
     here, there, chance = tmp_path / "here", QueueFolder(tmp_path / "there"), random.Random(seed)
+    there.create()
     backend = open_backend(f"queue://{here}", BackendOptions(problem=str(CHEAP_PROBLEM)))
     scripts = ["a", "a", "a", "b", "c"]
     done = threading.Event()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from harness.core.codec import to_json
+from harness.core.notation import duration, from_home
 from harness.core.records import DEVICE_NAME
 from harness.core.text import tell
 from harness.errors import HarnessError, UsageError
@@ -18,7 +19,7 @@ DEFAULT_IDLE_SECONDS = 600.0
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError("usage", f"{message.capitalize()}. See `harness work --help`.")
+        raise UsageError("usage", f"{message[:1].upper()}{message[1:]}. See `harness work --help`.")
 
 
 def main(arguments: Sequence[str]) -> int:
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGINT, signal.SIGTERM))
         given = _parse(arguments)
-        visit = work(given.folder.expanduser(), given.device, given.idle_seconds, tell)
+        visit = work(given.folder, given.device, given.idle_seconds, tell)
     except KeyboardInterrupt:
         _fail(HarnessError("interrupted", "Interrupted. Unfinished jobs stay in the queue."), as_json)
         return 130
@@ -43,13 +44,15 @@ def main(arguments: Sequence[str]) -> int:
 
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser("harness work", description="Do the jobs that a search has left in a queue's folder.")
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder of queue://DIR, or a copy of it")
+    parser.add_argument(
+        "folder", metavar="DIR", type=_folder, help="the folder of queue://DIR, or a copy of it"
+    )
     parser.add_argument(
         "--device", default="", type=str.lower, metavar="auto|cuda|cuda:N|cpu", help="by default the search's"
     )
     parser.add_argument(
         "--idle-seconds",
-        type=float,
+        type=_seconds,
         default=DEFAULT_IDLE_SECONDS,
         metavar="S",
         help="exit once no job has come for so long; by default %(default)g",
@@ -61,6 +64,17 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     if not given.idle_seconds >= 0:
         parser.error("--idle-seconds must be 0 or more")
     return given
+
+
+def _folder(text: str) -> Path:
+    return Path(from_home(text.removeprefix("queue://")))
+
+
+def _seconds(text: str) -> float:
+    try:
+        return duration(text, "seconds")
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r:.40}: {error}") from None
 
 
 def _fail(error: HarnessError, as_json: bool) -> int:

@@ -1,13 +1,14 @@
 """The files of a queue. docs/backends.md describes them.
 
-The folder may be copied to and fro by a program that adds and overwrites files. So no name is ever given two
-contents, nothing depends on a deletion, and a file that is not whole counts as absent.
+The folder may be copied to and fro by a program that adds and overwrites files. So any whole content of a
+name will serve, nothing depends on a deletion, and a file that is not whole counts as absent.
 """
 
 import gzip
 import hashlib
 import json
 import os
+import re
 import secrets
 import time
 import zlib
@@ -25,6 +26,11 @@ FORMAT = 1
 # A verdict that was made with other values of these still serves. It names the hard cases that it has met.
 _HINTS = ("parent", "leader_us", "failure_dir", "label", "diagnose", "rivals", "hard_cases")
 _TAKEN = "taken"
+# Any other name is a draft or a backup, such as copying programs, editors and desktops leave.
+_DIGEST, _ID = "[0-9a-f]{20}", "[0-9a-f]{22}"
+_PROBLEM = re.compile(_DIGEST)
+_JOB_OR_DEVICE = re.compile(rf"{_DIGEST}\.{_ID}")
+_ANSWER = re.compile(rf"{_ID}\.([0-9a-f]{{8}}|{_TAKEN})")
 
 
 def digest(value: Any) -> str:
@@ -47,17 +53,35 @@ def name_job(request: Message) -> str:
 class QueueFolder:
     def __init__(self, root: Path) -> None:
         self.root = root
+
+    def create(self) -> None:
         try:
             for name in ("problems", "devices", "jobs", "answers", "locks"):
-                (root / name).mkdir(parents=True, exist_ok=True)
+                (self.root / name).mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise UsageError("bad_path", f"Cannot use {root} as a queue: {error.strerror}.") from None
+            raise UsageError(
+                "bad_path", f"Cannot use {self.root} as a queue: {error.strerror}. Name another folder."
+            ) from None
 
-    def offer_problem(self, name: str, problem: Message) -> None:
-        _mend(self.root / "problems" / name, problem)
+    def nesting_notice(self) -> str:
+        """Empty unless a copy has landed inside the folder, as that of `cp -r A B` does if B exists."""
+        for folder in self.root.glob("*/problems"):
+            if os.access(folder, os.R_OK) and _names(folder, _PROBLEM):
+                return (
+                    f"{folder.parent} is a queue inside {self.root}, and is not read. "
+                    "Copy a queue's contents, as with `cp -r FROM/. TO` or `rsync -a FROM/ TO`."
+                )
+        return ""
+
+    def offer_problem(self, name: str, problem: Message, insist: bool = False) -> None:
+        """With `insist`, it replaces the offer of a command that had other options."""
+        path = self.root / "problems" / name
+        if insist and _read(path) != to_json(problem):
+            _write(path, problem)
+        _mend(path, problem)
 
     def problems(self) -> list[str]:
-        return _names(self.root / "problems")
+        return _names(self.root / "problems", _PROBLEM)
 
     def problem(self, name: str) -> Message | None:
         return _read(self.root / "problems" / name)
@@ -67,7 +91,9 @@ class QueueFolder:
 
     def device(self, problem: str) -> Message | None:
         """As the latest worker described it."""
-        names = [name for name in _names(self.root / "devices") if name.startswith(f"{problem}.")]
+        names = [
+            name for name in _names(self.root / "devices", _JOB_OR_DEVICE) if name.startswith(f"{problem}.")
+        ]
         return next(filter(None, (_read(self.root / "devices" / name) for name in reversed(names))), None)
 
     def add_job(self, request: Message, name: str = "") -> str:
@@ -78,7 +104,7 @@ class QueueFolder:
 
     def jobs(self, key: str = "") -> list[str]:
         """Oldest first."""
-        names = [name for name in _names(self.root / "jobs") if name.startswith(key)]
+        names = [name for name in _names(self.root / "jobs", _JOB_OR_DEVICE) if name.startswith(key)]
         return sorted(names, key=lambda name: name.partition(".")[2])
 
     def request(self, job: str) -> Message | None:
@@ -89,7 +115,7 @@ class QueueFolder:
 
     def answers(self, key: str) -> dict[str, Message]:
         """Those that nobody has taken, by job. A job that was done twice has one."""
-        names = _names(self.root / "answers" / key)
+        names = _names(self.root / "answers" / key, _ANSWER)
         found = {}
         for name in names:
             id = name.partition(".")[0]
@@ -98,7 +124,7 @@ class QueueFolder:
         return found
 
     def was_asked(self, key: str) -> bool:
-        return bool(_names(self.root / "answers" / key) or self.jobs(key))
+        return bool(_names(self.root / "answers" / key, _ANSWER) or self.jobs(key))
 
     def is_taken(self, job: str) -> bool:
         return self._answers(job).with_suffix(f".{_TAKEN}").exists()
@@ -106,7 +132,7 @@ class QueueFolder:
     def take(self, job: str) -> bool:
         """Closes a job. Of several callers, one is told True and may use its answer."""
         path = self._answers(job).with_suffix(f".{_TAKEN}")
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
             path.touch(exist_ok=False)
         except FileExistsError:
@@ -116,6 +142,7 @@ class QueueFolder:
     @contextmanager
     def claim(self, key: str) -> Iterator[bool]:
         """Keeps other workers off these jobs. A dead worker holds no lock, and nor does a copy."""
+        (self.root / "locks").mkdir(exist_ok=True)  # some programs do not copy an empty folder
         descriptor = os.open(self.root / "locks" / key, os.O_RDWR | os.O_CREAT, 0o666)
         try:
             is_ours = True  # on a file system without locks, two workers at worst do one job twice
@@ -133,13 +160,9 @@ def _new_id() -> str:
     return f"{time.time_ns():016x}{secrets.token_hex(3)}"
 
 
-def _names(folder: Path) -> list[str]:
-    """Without the drafts and the backups that copying programs and desktops leave."""
-    with suppress(FileNotFoundError):
-        names = [path.name for path in folder.iterdir()]
-        return sorted(
-            name for name in names if name.count(".") < 2 and all(map(str.isalnum, name.split(".")))
-        )
+def _names(folder: Path, form: re.Pattern[str]) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return sorted(path.name for path in folder.iterdir() if form.fullmatch(path.name))
     return []
 
 
@@ -154,4 +177,8 @@ def _read(path: Path) -> Message | None:
 
 def _mend(path: Path, document: Any) -> None:
     if _read(path) is None:
-        write_atomically(path, gzip.compress(json.dumps(to_json(document)).encode(), mtime=0))
+        _write(path, document)
+
+
+def _write(path: Path, document: Any) -> None:
+    write_atomically(path, gzip.compress(json.dumps(to_json(document)).encode(), mtime=0))

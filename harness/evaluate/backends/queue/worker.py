@@ -15,7 +15,7 @@ from harness.core.codec import from_json, to_json
 from harness.core.records import Pairing
 from harness.core.sources import Source
 from harness.core.statuses import MAY_BE_THE_MACHINE
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.evaluate.backends.link import verdict_in
 from harness.evaluate.backends.queue.folder import QueueFolder, digest, key_of, name_job
 from harness.evaluate.backends.queue.follow_ups import Contender, FollowUps, shows_gain
@@ -27,6 +27,7 @@ from harness.evaluate.supervisor.local import LocalBackend
 from harness.problems import load_problem
 
 POLL_SECONDS = 0.1
+RECHECK_SECONDS = 30.0  # between readings of the answers that nobody has taken, which a copy may damage
 MAX_FILE_BYTES = 4 << 20  # of a failing input that is sent back: the folder may be copied many times
 
 
@@ -34,7 +35,7 @@ MAX_FILE_BYTES = 4 << 20  # of a failing input that is sent back: the folder may
 class Visit:
     jobs: int = 0
     device_seconds: float = 0.0
-    left: int = 0  # jobs for another kind of device
+    left: int = 0  # jobs for another kind of device, or with options that fail here
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Evaluator:
     """For the jobs of one problem and one set of options."""
 
     service: Service
+    info: BackendInfo
     health_check: Job
     at_once: int
     follow_ups: FollowUps
@@ -54,9 +56,13 @@ class QueueWorker:
         self._folder = QueueFolder(folder.absolute())
         self._device, self._say = device, say
         self._open_things = ExitStack()
-        self._evaluators: dict[str, _Evaluator | None] = {}  # None where this device is the wrong one
+        self._evaluators: dict[str, _Evaluator | None] = {}  # None where this machine is the wrong one
+        self._refusals: list[HarnessError] = []  # why some of them could not start
+        self._refusals_said = 0
         self._answers: dict[str, Future[Message]] = {}  # by key: the latest job of this visit
         self._passed_over: set[str] = set()
+        self._recheck_at: dict[str, float] = {}  # by job, for those that have an answer
+        self._not_whole: set[str] = set()  # problems and jobs, as of the latest look
         self._threads: list[threading.Thread] = []
         self._lock = threading.RLock()
         self._ending = threading.Event()
@@ -64,6 +70,12 @@ class QueueWorker:
 
     def work(self, idle_seconds: float) -> None:
         """Returns once no job has come for so long. However it ends, unfinished jobs stay in the queue."""
+        if notice := self._folder.nesting_notice():
+            self._say(notice)
+        if self._folder.root.is_file():
+            raise self._no_queue()
+        if idle_seconds and not self._folder.problems():  # on a shared folder, the search may start later
+            self._say(f"{self._folder.root} holds no queue yet. Waiting up to {idle_seconds:g} s for one.")
         with self._open_things:
             try:
                 busy_at = time.monotonic()
@@ -72,6 +84,31 @@ class QueueWorker:
                     time.sleep(POLL_SECONDS)
             finally:
                 self._ending.set()
+        self._account_for_the_rest()
+
+    def _account_for_the_rest(self) -> None:
+        if self._not_whole:
+            self._say(
+                f"Problems and jobs that were not copied whole: {len(self._not_whole)}. "
+                "Copy the search's folder here again."
+            )
+        elif not (self._evaluators or self._folder.problems()):
+            raise self._no_queue()
+        if self.visit.left and not self.visit.jobs:
+            if self._refusals:
+                raise self._refusals[-1]
+            raise HarnessError(
+                "wrong_device",
+                f"All {self.visit.left} open jobs are for another device or another release of the harness. "
+                "Work on a like machine, or start the search again with a new folder.",
+            )
+
+    def _no_queue(self) -> UsageError:
+        return UsageError(
+            "no_queue",
+            f"{self._folder.root} holds no queue. Name the folder of a search's `--backend queue://DIR`, "
+            "or a copy of it.",
+        )
 
     def _look(self) -> bool:
         """Starts what it can. True if anything was under way."""
@@ -80,12 +117,14 @@ class QueueWorker:
         with self._lock:
             self._threads = [thread for thread in self._threads if thread.is_alive()]
             busy = bool(self._threads)
+        self._not_whole.clear()
         for name in self._folder.problems():
-            if self._folder.device(name) is None and (problem := self._folder.problem(name)):
-                busy |= self._evaluator({"problem": name, "options": problem["options"]}) is not None
+            if self._folder.device(name) is None:
+                busy |= self._name_device(name)
         for job in self._folder.jobs():
-            if job not in self._passed_over:
+            if job not in self._passed_over and self._recheck_at.get(job, 0.0) <= time.monotonic():
                 busy |= self._consider(job)
+        self._report_refusals()
         if not busy:
             for evaluator in filter(None, self._evaluators.values()):
                 if contenders := evaluator.contenders:  # with all in hand, the best can go first
@@ -93,17 +132,38 @@ class QueueWorker:
                     self._spawn(partial(evaluator.follow_ups.contend, contenders))
         return busy
 
+    def _report_refusals(self) -> None:
+        """One ends the visit only if there is nothing else that this worker can do."""
+        if self._refusals and not any(self._evaluators.values()):
+            raise self._refusals[-1]
+        for error in self._refusals[self._refusals_said :]:
+            self._say(f"Some jobs stay in the queue. {error.message}")
+        self._refusals_said = len(self._refusals)
+
+    def _name_device(self, name: str) -> bool:
+        if (problem := self._folder.problem(name)) is None:
+            self._not_whole.add(name)
+            return False
+        evaluator = self._evaluator({"problem": name, "options": problem["options"]})
+        if evaluator and self._folder.device(name) is None:  # a copy has damaged what this visit posted
+            self._folder.post_device(name, evaluator.info)
+        return evaluator is not None
+
     def _consider(self, job: str) -> bool:
         key = job.partition(".")[0]
         if key in self._answers and not self._answers[key].done():
             return False
         answered = self._folder.answers(key)
-        if job in answered or self._folder.is_taken(job):
+        if self._folder.is_taken(job):
             self._passed_over.add(job)
             return False
+        if job in answered:
+            self._recheck_at[job] = time.monotonic() + RECHECK_SECONDS
+        if answered:  # an answer to its twin may yet serve whoever waits for this one
+            return False
         request = self._folder.request(job)
-        # An answer to its twin may yet serve whoever waits for this one.
-        if answered or request is None or self._folder.problem(request["problem"]) is None:
+        if request is None or self._folder.problem(request["problem"]) is None:
+            self._not_whole.add(job)
             return False
         if (evaluator := self._evaluator(request)) is None:
             self._passed_over.add(job)
@@ -116,7 +176,8 @@ class QueueWorker:
     def _start(self, job: str, request: Message, evaluator: _Evaluator) -> bool:
         """False if another worker has it."""
         key, claim = job.partition(".")[0], ExitStack()
-        if not claim.enter_context(self._folder.claim(key)) or job in self._folder.answers(key):
+        is_ours = claim.enter_context(self._folder.claim(key))
+        if not is_ours or job in self._folder.answers(key) or self._folder.is_taken(job):
             claim.close()
             return False
         future = self._answers[key] = Future()
@@ -165,7 +226,10 @@ class QueueWorker:
             self.visit.jobs += 1
             self.visit.device_seconds += seconds
         outcome = ("verified" if verdict.verified else verdict.status) if verdict else "done"
-        self._say(f"{_describe(request)}: {outcome if result else 'failed'}, {seconds:.1f} s on the device")
+        if result:
+            self._say(f"{_describe(request)}: {outcome}, {seconds:.1f} s on the device")
+        else:
+            self._say(f"{_describe(request)}: failed. {answer.get('message') or answer.get('fault')}")
 
     def _ask(self, like: Message, method: str, arguments: Message) -> "Future[Message]":
         """Does a job that the search has yet to ask for, unless this visit has done it.
@@ -198,10 +262,16 @@ class QueueWorker:
     def _evaluator(self, request: Message) -> _Evaluator | None:
         like = {"problem": request["problem"], "options": request["options"]}
         if (name := digest(like)) not in self._evaluators:
-            self._evaluators[name] = self._open(like)
+            try:
+                self._evaluators[name] = self._open(like)
+            except HarnessError as error:  # a job that some command left behind must not stop the others
+                self._evaluators[name] = None
+                whose = "A worker takes its flags, but for --device, from the command that left the job."
+                self._refusals.append(type(error)(error.code, f"{error.message}\n{whose}"))
         return self._evaluators[name]
 
     def _open(self, like: Message) -> _Evaluator | None:
+        self._folder.create()
         options = from_json(BackendOptions, like["options"])
         if files := (self._folder.problem(like["problem"]) or {})["files"]:
             home = self._open_things.enter_context(claimed_folder("problem"))
@@ -210,7 +280,11 @@ class QueueWorker:
             options = replace(options, problem=str(home / options.problem))
         options = replace(options, device=self._device or options.device, hidden=(str(self._folder.root),))
         backend = self._open_things.enter_context(closing(LocalBackend(options)))
-        info = backend.info()
+        try:
+            info = backend.info()
+        except HarnessError:
+            backend.close()
+            raise
         posted = self._folder.device(like["problem"])
         known = from_json(BackendInfo, posted) if posted else info
         if (known.ranking, known.checks_version) != (info.ranking, info.checks_version):
@@ -228,7 +302,7 @@ class QueueWorker:
         at_once = max(2 * info.slots, len(os.sched_getaffinity(0)) // 2 if info.target else 0)
         service = Service(lambda options: backend, MAX_FILE_BYTES)
         service.open(to_json(options))
-        return _Evaluator(service, check, at_once, FollowUps(partial(self._ask, like)), [])
+        return _Evaluator(service, info, check, at_once, FollowUps(partial(self._ask, like)), [])
 
 
 def _is_for_the_lead(arguments: Message) -> bool:
@@ -250,10 +324,4 @@ def _describe(request: Message) -> str:
 def work(folder: Path, device: str, idle_seconds: float, say: Callable[[str], None]) -> Visit:
     worker = QueueWorker(folder, device, say)
     worker.work(idle_seconds)
-    if worker.visit.left and not worker.visit.jobs:
-        raise HarnessError(
-            "wrong_device",
-            f"All {worker.visit.left} open jobs are for another device or another release of the harness. "
-            "Work on a like machine, or start the search again with a new folder.",
-        )
     return worker.visit
