@@ -44,7 +44,7 @@ class Service:
         return self.backend.info()
 
     def evaluate(self, job: Any, replay: str) -> Message:
-        asked = from_json(Job, job)
+        asked = sent = from_json(Job, job)
         with claimed_folder("failures") as folder:
             failures = Path(folder, "failures")
             if asked.failure_dir:
@@ -52,7 +52,11 @@ class Service:
             if asked.replay:
                 asked = replace(asked, replay=str(Path(folder, Path(asked.replay).name)))
                 Path(asked.replay).write_bytes(base64.b64decode(replay))
-            verdict = self.backend.evaluate(asked)
+            try:
+                verdict = self.backend.evaluate(asked)
+            except HarnessError as error:  # the caller knows its file by another path
+                error.message = error.message.replace(asked.replay, sent.replay)
+                raise
             paths = list(failures.glob("*"))
             files = {
                 str(path): base64.b64encode(path.read_bytes()).decode()

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from harness.config import load_settings
+from harness.core.codec import to_json
 from harness.core.probes import Findings, Probe
 from harness.core.records import Environment, Ranking
 from harness.core.sources import Source
@@ -14,7 +15,8 @@ from harness.errors import UsageError
 from harness.evaluate.backends import open_backend
 from harness.evaluate.backends.queue import backend, command, worker
 from harness.evaluate.backends.queue.folder import QueueFolder, digest
-from harness.evaluate.protocol import BackendInfo, BackendOptions
+from harness.evaluate.backends.server import Service
+from harness.evaluate.protocol import BackendInfo, BackendOptions, Job
 from harness.lab import doctor
 from harness.workspace import Workspace
 
@@ -153,6 +155,12 @@ def test_a_job_whose_flags_fail_here_stops_no_other(queue):
     assert (done.jobs, done.left, said.count("no cuda:3")) == (1, 1, 1)
 
 
+def test_a_problem_that_never_started_does_not_end_the_wait_for_anothers_jobs(queue):
+    queue.post_device(PROBLEM, INFO)
+    queue.offer_problem(digest("given up"), {"files": {}, "options": BackendOptions(device="cuda:3")})
+    assert "no cuda:3" in visit(queue.root)[1]
+
+
 def test_flags_that_failed_the_first_worker_can_be_corrected(tmp_path):
     def wait_with(device):
         with pytest.raises(Said):
@@ -174,3 +182,16 @@ def test_doctor_says_what_it_waits_for_before_and_after_the_first_visit(tmp_path
     visit(root)
     with pytest.raises(Said, match=r"No worker has answered yet.* at the Card"):
         doctor.examine(workspace, settings, say=stop_at)
+
+
+def test_a_refused_replay_is_named_by_the_callers_path():
+    class Refusing(StandIn):
+        def evaluate(self, job):
+            raise UsageError("bad_replay", f"Cannot replay {job.replay}.")
+
+    service = Service(Refusing)
+    service.open(to_json(BackendOptions()))
+    answer = service.answer(
+        "evaluate", {"job": to_json(Job(PROBE.source, replay="/home/a.pt")), "replay": ""}
+    )
+    assert (answer["message"], answer["usage"]) == ("Cannot replay /home/a.pt.", True)

@@ -34,7 +34,8 @@ def main(arguments: Sequence[str]) -> int:
         _fail(HarnessError("interrupted", "Interrupted. Unfinished jobs stay in the queue."), as_json)
         return 130
     except OSError as error:
-        return _fail(HarnessError("os_error", f"{error}. Mend that, and run it again."), as_json)
+        remedy = "A worker must be able to write to the queue and to TMPDIR. Mend that, and run it again."
+        return _fail(HarnessError("os_error", f"{error}. {remedy}"), as_json)
     except HarnessError as error:
         return _fail(error, as_json)
     summary = f"Jobs done: {visit.jobs}. They held the device for {visit.device_seconds:.1f} s."

@@ -135,9 +135,11 @@ class QueueWorker:
     def _report_refusals(self) -> None:
         """One ends the visit only if there is nothing else that this worker can do."""
         if self._refusals and not any(self._evaluators.values()):
-            raise self._refusals[-1]
+            jobs_may_come = any(map(self._folder.device, self._folder.problems()))
+            if self.visit.left or not jobs_may_come:
+                raise self._refusals[-1]
         for error in self._refusals[self._refusals_said :]:
-            self._say(f"Some jobs stay in the queue. {error.message}")
+            self._say(f"Part of the queue cannot be done here. {error.message}")
         self._refusals_said = len(self._refusals)
 
     def _name_device(self, name: str) -> bool:
@@ -266,8 +268,8 @@ class QueueWorker:
                 self._evaluators[name] = self._open(like)
             except HarnessError as error:  # a job that some command left behind must not stop the others
                 self._evaluators[name] = None
-                whose = "A worker takes its flags, but for --device, from the command that left the job."
-                self._refusals.append(type(error)(error.code, f"{error.message}\n{whose}"))
+                error.message += "\nA job has the flags of the command that left it, but for --device."
+                self._refusals.append(error)
         return self._evaluators[name]
 
     def _open(self, like: Message) -> _Evaluator | None:
