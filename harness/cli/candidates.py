@@ -21,7 +21,7 @@ from harness.cli.common import (
 )
 from harness.core.codec import to_json
 from harness.core.notation import from_home
-from harness.core.probes import COSTLIEST, Probe
+from harness.core.probes import COSTLIEST, Findings, Probe
 from harness.core.records import Record
 from harness.core.sources import Source
 from harness.core.statuses import PASSED
@@ -35,6 +35,11 @@ from harness.views.tables import leaderboard_view, record_view, result_line
 PathOrId = Annotated[
     str, typer.Argument(metavar="PATH|ID", help="A .py file, a folder, or a candidate's id.")
 ]
+
+_NO_GPU_TO_VARY = (
+    "--architecture changes the description of a GPU, and this backend has none to start from. "
+    "Run it beside any GPU, or with --backend queue://DIR once a worker with a GPU has been there."
+)
 
 
 def _source_of(ctx: typer.Context, path_or_id: str) -> Source:
@@ -132,10 +137,13 @@ def profile(
     source = _source_of(ctx, kernel)
     with lab_of(ctx) as lab:
         if sanitize:
-            text = lab.probe(Probe("sanitize", source, cases=lab.match_cases([case])[:1], tool=sanitize)).text
+            cases = lab.match_cases([case])[:1]
+            findings = lab.probe(Probe("sanitize", source, cases=cases, tool=sanitize.lower()))
         else:
-            text = lab.profile(source, case, name or COSTLIEST)
-    emit(as_json, {"id": source.id, "profile": text}, text)
+            findings = lab.profile(source, case, name or COSTLIEST)
+    emit(as_json, {"id": source.id, "profile": findings.text}, findings.text)
+    if not findings.ok:
+        raise typer.Exit(1)
 
 
 @evaluating
@@ -159,12 +167,13 @@ def compile_(
             source,
             cases=names,
             kernel=name,
-            tool=listing,
+            tool=listing.lower(),
             first_line=first_line,
             matching=matching,
-            architecture=architecture,
+            architecture=architecture.lower(),
         )
-        findings = lab.probe(probe)
+        on_a_cpu = lab.ranking.device_type == "cpu"
+        findings = Findings(_NO_GPU_TO_VARY, ok=False) if architecture and on_a_cpu else lab.probe(probe)
     emit(as_json, {"id": source.id, "ok": findings.ok, "report": findings.text}, findings.text)
     if not findings.ok:
         raise typer.Exit(1)
@@ -190,7 +199,7 @@ def compare(
             culprit = kernels[0] if pairing.failed_source == sources[0].id else kernel
             message = f"{culprit} ended as {failure.status}. {failure.message}"
             results.append({"id": source.id, **dict.fromkeys(("ratio", "low", "high")), "message": message})
-            lines.append(f"  {message}")
+            lines.append(f"  {message}" if culprit == kernel else f"  {kernel} was not timed: {message}")
         else:
             ratio = bounded_ratio(pairing)
             results.append({"id": source.id, **to_json(ratio)})

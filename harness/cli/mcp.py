@@ -120,7 +120,7 @@ class _Tools:
     def profile(self, id: str, case: str = "") -> Any:
         lab = self._lab()
         source = lab.archive.source(lab.history().resolve(id))
-        return {"id": source.id, "profile": lab.profile(source, case)}
+        return {"id": source.id, "profile": lab.profile(source, case).text}
 
     def show(self, id: str, source: bool = False) -> Any:
         lab = self._lab()

@@ -199,12 +199,12 @@ class Measurer:
         best_times = dict.fromkeys(winner.cases for winner in shape_winners(self.records()).values())
         return Rivals(self.archive.source(leader.id), leader.cases, tuple(best_times))
 
-    def profile(self, source: Source, text: str = "", kernel: str = COSTLIEST) -> str:
+    def profile(self, source: Source, text: str = "", kernel: str = COSTLIEST) -> Findings:
         """Profiles the first timed case that matches, or by default the one that takes longest."""
         name = match_timed([text], self.timed_cases())[0]
         if not text and (known := self.record(source.id)) and known.cases:
             name = max(known.cases, key=lambda case: case.us).name
-        return self.probe(Probe("profile", source, cases=(name,), kernel=kernel)).text
+        return self.probe(Probe("profile", source, cases=(name,), kernel=kernel))
 
     def probe(self, probe: Probe) -> Findings:
         findings = self.backend.probe(probe)
