@@ -81,10 +81,11 @@ def plan_search(
             lab.run = run
             seeds = seeds or default_seeds(lab)
             lab.evaluator.patience_seconds = settings.patience_minutes * 60
-            state.write("flags", _worth_remembering(flags))
             proposers = _choose_proposers(lab, settings, agents, advisor)
             limits = _choose_limits(lab, settings, proposers)
-            yield SearchPlan(lab, seeds, proposers, limits, list(_notices(lab, settings, proposers)))
+            plan = SearchPlan(lab, seeds, proposers, limits, list(_notices(lab, settings, proposers)))
+            state.write("flags", _worth_remembering(flags))  # last, so that a refusal keeps the earlier ones
+            yield plan
 
 
 def _first_wait(

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from harness.local_state import LocalState
+from harness.workspace import Workspace
 from tests.support.cli import CHEAP, finish, harness, harness_json, start, wait_for
 from tests.support.killing import scripted_search
 from tests.support.scripted_model import BAD_KEY, ScriptedModel, call, say, tinker
@@ -95,6 +97,12 @@ def test_the_command_runs_once_after_a_limit_even_if_it_searches_again_and_fails
     assert endings(tmp_path)[0]["stopped"] == "max_candidates"
     assert json.loads((tmp_path / "resumed.json").read_text())["run"] == endings(tmp_path)[0]["run"]
     assert "the lock is free" in done.stderr and "status 7" in done.stderr
+
+
+def test_a_refused_search_leaves_the_flags_of_the_last_one(tmp_path):
+    LocalState(Workspace(tmp_path)).write("flags", {"hours": 3})
+    harness(tmp_path, "search", *CHEAP, "--case", "no such case", status=2)
+    assert LocalState(Workspace(tmp_path)).read("flags") == {"hours": 3}
 
 
 def test_the_command_runs_once_after_an_error_and_once_after_a_kill(tmp_path):
