@@ -159,9 +159,9 @@ def test_a_fused_attentions_backward_passes_and_a_wrong_one_fails(autocast, tmp_
     assert "gradient of data[0]" in problem.training_fault(lambda data: wrong(*data))
 
 
-@pytest.mark.parametrize(("gain", "is_told"), [(1, False), (1e7, True)])
-def test_the_user_is_told_when_the_functions_own_error_hides_a_plain_one(tmp_path, gain, is_told):
-    body = f"x * (10 + (x.square().sum().log() * {gain} + torch.arange(x.shape[-1])).sin())"
+@pytest.mark.parametrize(("large", "is_told"), [(1, False), (2**21, True)])
+def test_the_user_is_told_when_the_functions_own_error_hides_a_plain_one(tmp_path, large, is_told):
+    body = f"x * (x.new_full((), {large}) + 1.1 - {large})"  # beside 2**21, float32 rounds 1.1 to 1
     assurance = Judged(Row("", "x", body, "8x64").write(tmp_path)).assurance
     assert ("5% too large" in assurance.verified_by) == is_told
     assert any("magnifies its own roundings" in notice for notice in assurance.notices) == is_told
