@@ -194,6 +194,35 @@ def test_the_callers_autocast_and_precision_do_not_reach_the_kernel(promoted):
         matmul.fp32_precision = before
 
 
+def test_an_inherited_precision_stays_inherited(promoted):
+    matmul = torch.backends.mkldnn.matmul
+    with torch.backends.flags(fp32_precision="tf32"):
+        promoted.qr(normal(3, 3))
+        assert (promoted.custom_kernel.__wrapped__.precision, matmul.fp32_precision) == ("ieee", "tf32")
+    assert matmul.fp32_precision == "none"
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_results_are_edited_in_place_as_torchs_are(promoted, requires_grad):
+    a, weight = normal(5, 4, requires_grad=requires_grad), torch.ones(4, requires_grad=True)
+    with torch.no_grad():
+        untracked = promoted.qr(a)
+    for q, r in (untracked, promoted.qr(a), *promoted.qr_list([a, a])):
+        q.mul_(weight)
+        r.detach_()
+    first, second = promoted.qr_list([a, a])
+    loss = (first.Q * weight).sum()
+    second.Q.zero_()
+    loss.backward()
+    assert_as_torch(first, a)
+
+
+def test_an_edit_that_would_spoil_the_gradient_is_refused(promoted):
+    q, _ = promoted.qr(normal(5, 4, requires_grad=True))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        q.mul_(2).sum().backward()
+
+
 @pytest.mark.parametrize("shape", [(2, 5, 5), (2, 7, 3), (2, 3, 7), (1, 1, 1)])
 def test_gradients_are_torchs(promoted, calls, shape):
     a = normal(*shape)
@@ -255,6 +284,13 @@ def test_a_list_is_batched_by_shape_and_keeps_its_order(promoted, calls, mode):
         assert_as_torch(result, a, mode)
     assert calls == ([] if mode == "complete" else [(3, 4, 4), (2, 6, 2), (2, 4, 4)])
     assert promoted.qr_list([]) == []
+
+
+def test_a_list_does_not_stack_what_goes_to_torch(promoted):
+    a = normal(4, 4)
+    assert [type(q) for q, _ in promoted.qr_list([a, a.as_subclass(Subclass)])] == [torch.Tensor, Subclass]
+    with torch.autocast("cpu", torch.bfloat16):
+        assert_as_torch(promoted.qr_list([a.half(), a.half()])[0], a.half())
 
 
 def test_a_list_names_the_item_that_is_no_matrix(promoted):

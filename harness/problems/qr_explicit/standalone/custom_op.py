@@ -31,9 +31,9 @@ def register(name: str, factor: Factor) -> Factor:
 
 
 def _shapes(a: Tensor) -> tuple[Tensor, Tensor]:
-    batch, m, n = a.shape
+    *leading, m, n = a.shape
     k = torch.sym_min(m, n)
-    return a.new_empty((batch, m, k)), a.new_empty((batch, k, n))
+    return a.new_empty((*leading, m, k)), a.new_empty((*leading, k, n))
 
 
 def _save(ctx: Any, inputs: tuple[Tensor], output: tuple[Tensor, Tensor]) -> None:
@@ -43,15 +43,15 @@ def _save(ctx: Any, inputs: tuple[Tensor], output: tuple[Tensor, Tensor]) -> Non
 def _backward(ctx: Any, dq: Tensor, dr: Tensor) -> Tensor:
     """As torch's, it needs the first min(m, n) columns of A to be independent."""
     q, r = ctx.saved_tensors
-    _, k, n = r.shape
+    k, n = r.shape[-2:]
     with torch.autocast(q.device.type, enabled=False):
         # The columns of a wide matrix after the first k do not shape Q: their part of R is QᵀA.
         if n > k:
-            d_rest = q @ dr[:, :, k:]
-            dq = dq + q @ (r[:, :, k:] @ dr[:, :, k:].mT)
-            r, dr = r[:, :, :k], dr[:, :, :k]
+            d_rest = q @ dr[..., k:]
+            dq = dq + q @ (r[..., k:] @ dr[..., k:].mT)
+            r, dr = r[..., :k], dr[..., :k]
         lower = (r @ dr.mT - dq.mT @ q).tril()
         da: Tensor = torch.linalg.solve_triangular(
             r.mT, dq + q @ (lower + lower.tril(-1).mT), upper=False, left=False
         )
-        return torch.cat((da, d_rest), dim=2) if n > k else da
+        return torch.cat((da, d_rest), dim=-1) if n > k else da

@@ -31,13 +31,17 @@ class VerifiedKernel:
         self._most_elements = max((batch * m * n for batch, m, n in shapes), default=0)
 
     def __call__(self, a: Tensor) -> tuple[Tensor, Tensor]:
-        """Q and R of any batch × m × n tensor. Both are contiguous, and share memory with nothing."""
-        q, r = self._factor(a) if self._takes(a) else torch.linalg.qr(a)
+        """Q and R of any ... × m × n tensor. Both are contiguous, and share memory with nothing."""
+        *leading, m, n = a.shape
+        if self._takes(a):
+            q, r = (each.reshape(*leading, *each.shape[1:]) for each in self._factor(a.reshape(-1, m, n)))
+        else:
+            q, r = torch.linalg.qr(a)
         q = _unshared(q, a)
         return q, _unshared(r, a, q)
 
     def _takes(self, a: Tensor) -> bool:
-        _, m, n = a.shape
+        m, n = a.shape[-2:]
         return (
             a.dtype == torch.float32
             and a.numel() > 0
@@ -65,6 +69,10 @@ def _full_precision(device_type: str) -> Iterator[None]:
         if torch.is_autocast_enabled(device_type):
             undo.enter_context(torch.autocast(device_type, enabled=False))
         if (precision := matmul.fp32_precision) not in ("none", "ieee"):
+            # What it only inherits must not become its own, or the wider setting would stop reaching it.
+            matmul.fp32_precision = "none"
+            if matmul.fp32_precision == precision:
+                precision = "none"
             undo.callback(setattr, matmul, "fp32_precision", precision)
             matmul.fp32_precision = "ieee"
         yield
