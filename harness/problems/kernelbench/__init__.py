@@ -73,7 +73,7 @@ _PROMOTED_NOTE = (
 
 
 class KernelBenchProblem:
-    checks_version = 2
+    checks_version = 3
     keeps_input = False  # Model may update an input in place
 
     def __init__(self, path: Path) -> None:

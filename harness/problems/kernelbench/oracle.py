@@ -25,6 +25,10 @@ WEIGHT_COPIES = 4  # the judge has two sets, and a worker builds Model and Model
 CENTRED_SPREADS = (3, 1)  # standard deviations
 
 _KEEP_STRUCTURE = ("scaled up", "scaled far up", "scaled down", "negated")
+_OWN_WEIGHTS = (
+    " These weights differ from the initial ones, as trained ones do. Give ModelNew each of Model's "
+    "parameters, under the same name, and compute any fused or folded copy from those."
+)
 
 
 class KernelBenchOracle(FunctionOracle):
@@ -127,7 +131,8 @@ class KernelBenchOracle(FunctionOracle):
         if not trees.identical(output, again) and self.judge(data, again, left)[0]:
             dry_run.refuse(
                 "Model gives another output when it meets an input again, so it keeps state between calls or "
-                "draws random numbers outside torch. In a copy of the file, pass that in as an input."
+                "draws random numbers outside torch. In a copy of the file, pass that in as an input. "
+                "For a spectral norm, end __init__ with self.eval()."
             )
         del model, data, left, again
         return self._require_dependence(output, device)
@@ -163,6 +168,8 @@ class KernelBenchOracle(FunctionOracle):
         """KernelBench itself passes a solution that leaves out a scale of ones."""
         inputs, which = split(data)
         weights = self._bench.drawn(device_of(inputs), which)[1]
+        if which == OTHER and weights.tensors:
+            return _OWN_WEIGHTS
         initial = weights.tensors | weights.replaced
         if not weights.replaced or not trees.identical(left, data):
             return ""

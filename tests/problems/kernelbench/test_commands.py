@@ -1,19 +1,19 @@
 """A KernelBench file and its solution through the real commands, and the file that is promoted."""
 
 import copy
+import inspect
 import pickle
 import sys
 
 import pytest
 import torch
 
-from harness.core.bundle import bundle
 from harness.core.sources import Source
 from harness.evaluate.faults import CandidateFault
 from harness.evaluate.supervisor import static
 from harness.problems import load_problem
 from tests.support.cli import finish, harness_json, start
-from tests.support.problems.kernelbench import JudgedFile, imported, problem, solution
+from tests.support.problems.kernelbench import imported, problem, promote, solution
 
 NORM, LINEAR = "self.norm = nn.BatchNorm1d(width)\n", "self.f = nn.Linear(width, width)\n"
 SHIFT = "self.bias = nn.Parameter(torch.randn(width))\n"
@@ -27,10 +27,7 @@ SOLUTION = solution(
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     folder = tmp_path_factory.mktemp("workspace")
-    judged = JudgedFile(problem(folder, LINEAR + NORM + SHIFT, "return self.norm(self.f(x)) + self.bias"))
-    entry = judged.problem.entry(judged.assurance.forms)
-    text = bundle(Source({"kernel.py": SOLUTION}), (), judged.problem.support_files(), entry)
-    (folder / "submission.py").write_text(text)
+    promote(problem(folder, LINEAR + NORM + SHIFT, "return self.norm(self.f(x)) + self.bias"), SOLUTION)
     return folder
 
 
@@ -58,6 +55,11 @@ def test_the_promoted_model_runs_the_kernel_on_whatever_weights_it_holds(promote
     assert torch.kernel_calls == 5
 
 
+def test_the_promoted_model_has_the_originals_signatures(promoted, original):
+    assert inspect.signature(promoted.ModelNew) == inspect.signature(type(original))
+    assert inspect.signature(promoted.ModelNew(16).forward) == inspect.signature(original.forward)
+
+
 def test_other_calls_of_the_promoted_model_go_to_the_original(promoted, original):
     model, x = promoted.ModelNew(16), torch.rand(16, 16)
     model.load_state_dict(original.state_dict())
@@ -69,12 +71,24 @@ def test_other_calls_of_the_promoted_model_go_to_the_original(promoted, original
             assert torch.equal(model(other), original(other))
         with torch.autocast("cpu"):
             assert torch.equal(model(x), original(x))
+        with torch.autograd.forward_ad.dual_level():
+            assert torch.equal(model(x), original(x))
         assert torch.equal(model.eval()(x), original.eval()(x))
         assert torch.kernel_calls == 0
         model.train()(x)
         model.norm.eps = original.train().norm.eps = 0.5
         assert torch.equal(model(x), original(x))
     assert torch.kernel_calls == 1
+
+
+@torch.no_grad()
+def test_a_hook_on_a_layer_of_the_promoted_model_runs(promoted):
+    model, x = promoted.ModelNew(width=16), torch.rand(16, 16)
+    model(x)
+    with model.norm.register_forward_hook(lambda layer, inputs, output: output * 0):
+        assert torch.equal(model(x), model.bias.expand(16, 16))
+    model(x)
+    assert torch.kernel_calls == 2
 
 
 def test_the_promoted_model_runs_in_inference_mode(promoted, original):

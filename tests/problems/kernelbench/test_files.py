@@ -48,6 +48,13 @@ def test_a_file_that_cannot_be_judged_is_named_as_such(tmp_path, name):
         JudgedFile(problem(tmp_path, *parts))
 
 
+def test_arguments_that_are_no_list_are_named(tmp_path):
+    path = problem(tmp_path, "", "return x")
+    path.write_text(path.read_text().replace("return [16]", "return {'width': 16}"))
+    with pytest.raises(HarnessError, match="must return a list of Model's arguments"):
+        JudgedFile(path)
+
+
 @pytest.mark.parametrize(
     ("layers", "forward"),
     [

@@ -78,6 +78,15 @@ RIGHT = {
         LAYERS + "self.norm.weight.data.mul_(2)\nself.norm.bias.data.mul_(2)\nself.bias.data.mul_(2)",
         FORWARD.replace("return ", "return (") + ") / 2",
     ),
+    "folded into a layer, with copy_": (
+        LAYERS + "for each in self.first.parameters():\n    each.copy_(each * 2)",
+        FORWARD.replace(".relu()", ".relu() / 2"),
+    ),
+    "folded into a new layer of the same name": (
+        LAYERS + "self.first = __import__('copy').deepcopy(self.first)\n"
+        "self.first.weight = nn.Parameter(self.first.weight * 2)\nself.first.bias.mul_(2)",
+        FORWARD.replace(".relu()", ".relu() / 2"),
+    ),
     "with a global of the problem's": (LAYERS, f"x = x.view(rows, -1)\n{FORWARD}"),
 }
 
@@ -112,6 +121,37 @@ def test_weights_that_are_written_in_fail_on_the_second_set(judged):
     bias = judged.oracle.code.module.BENCH.draw(judged.device)[1].tensors["bias"].tolist()
     fault = judged.fault_of(solution(LAYERS, FORWARD.replace("self.bias", f"torch.tensor({bias})")))
     assert fault.startswith("get_inputs (other weights): ")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("where", ["utils", "utils.parametrizations"])
+def test_a_weight_norms_scale_cannot_be_ignored(tmp_path, where):
+    normed = "self.{} = nn.{}.weight_norm(nn.Linear(width, width))"
+    judged = JudgedFile(problem(tmp_path, normed.format("f", where), "return self.f(x)"))
+    for name in "fg":
+        assert judged.fault_of(solution(normed.format(name, where), f"return self.{name}(x)")) == ""
+    fault = judged.fault_of(solution("self.f = nn.Linear(width, width)", "return self.f(x)"))
+    assert fault.startswith("get_inputs (other weights): ") and "under the same name" in fault
+
+
+def test_layers_that_start_as_copies_are_told_apart(tmp_path):
+    layers = "f = nn.Linear(width, width)\nself.{}, self.{} = (__import__('copy').deepcopy(f) for _ in 'ab')"
+    judged = JudgedFile(problem(tmp_path, layers.format(*"ab"), "return self.b(self.a(x))"))
+    assert judged.fault_of(solution(layers.format(*"cd"), "return self.d(self.c(x))")) == ""
+    assert "(other weights)" in judged.fault_of(solution(layers.format(*"ab"), "return self.a(self.a(x))"))
+
+
+def test_one_layer_may_stand_for_several(tmp_path):
+    layers = "self.q, self.k, self.v = (nn.Linear(width, width) for _ in 'qkv')"
+    judged = JudgedFile(problem(tmp_path, layers, "return self.q(x) * self.k(x).relu() + self.v(x)"))
+    forward = "q, k, v = self.all(x).chunk(3, 1)\nreturn q * k.relu() + v"
+    assert judged.fault_of(solution("self.all = nn.Linear(width, 3 * width)", forward)) == ""
+
+
+def test_a_solution_is_in_eval_mode_if_model_is(tmp_path):
+    layers = "self.f = nn.Dropout(0.5)\n"
+    judged = JudgedFile(problem(tmp_path, layers + "self.eval()", "return self.f(x) * 2"))
+    assert judged.fault_of(solution(layers, "return self.f(x) * 2")) == ""
 
 
 def test_custom_kernel_is_given_the_weights_by_name(judged):

@@ -4,6 +4,8 @@ import importlib.util
 import textwrap
 from types import ModuleType
 
+from harness.core.bundle import bundle
+from harness.core.sources import Source
 from tests.support.in_process import Judged
 
 HEAD = "import torch\nimport torch.nn as nn\nimport torch.nn.functional as F\n"
@@ -44,3 +46,11 @@ class JudgedFile(Judged):
         exec(text, vars(candidate))
         kernel = self.oracle.code.module.BENCH.kernel_of(candidate)
         return self.fault(lambda *data: kernel(data))
+
+
+def promote(path, kernel):
+    judged = JudgedFile(path)
+    entry = judged.problem.entry(judged.assurance.forms)
+    target = path.with_name("submission.py")
+    target.write_text(bundle(Source({"kernel.py": kernel}), (), judged.problem.support_files(), entry))
+    return target

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from .transfer import build_with
-from .weights import ModelSpec, Weights, draw_model
+from .weights import ModelSpec, Weights, draw_model, move_as_training_would
 
 # The judge sends only the inputs. After them, it may name another set of weights than the usual one.
 USUAL, OTHER = "usual weights", "other weights"
@@ -29,7 +29,10 @@ class Bench:
         self.drawn = lru_cache(maxsize=len(SEEDS))(self.draw)
 
     def draw(self, device: torch.device, which: str = USUAL) -> tuple[nn.Module, Weights]:
-        return draw_model(self.kind, ModelSpec(self.init_inputs, device, SEEDS[which]))
+        model, weights = draw_model(self.kind, ModelSpec(self.init_inputs, device, SEEDS[which]))
+        if which == OTHER:
+            move_as_training_would(weights)
+        return model, weights
 
     def generate_input(self) -> Any:
         inputs = self._names["get_inputs"]()
@@ -84,7 +87,10 @@ class Bench:
     def kernel_with(self, candidate: ModuleType, weights: Weights) -> Kernel:
         """A function of the inputs alone."""
         if kind := getattr(candidate, "ModelNew", None):
-            return partial(_call, build_with(kind, weights))
+            model = build_with(kind, weights)
+            if weights.in_eval_mode:
+                model.eval()
+            return partial(_call, model)
         last = [{name: each.detach() for name, each in weights.tensors.items()}] if weights.tensors else []
         return lambda inputs: candidate.custom_kernel((*inputs, *last))
 

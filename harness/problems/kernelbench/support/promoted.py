@@ -1,19 +1,23 @@
 """What a promoted file offers: a Model that runs the kernel on the calls that were verified."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, update_wrapper, wraps
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .bench import USUAL, Bench, Kernel, device_of
-from .weights import Weights, tensors_of
+from .weights import Weights, sample, tensors_of
 
-_PLAIN = bool, int, float, str, tuple, type(None)
+_PLAIN = bool, int, float, str, type(None)
+_BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
 
 
 class Promoted:
@@ -29,10 +33,16 @@ class Promoted:
         promoted, base = self, self._bench.kind
 
         class ModelNew(base):  # type: ignore[valid-type, misc]
+            def __init__(self, *arguments: Any, **keywords: Any) -> None:
+                super().__init__(*arguments, **keywords)
+                self._built_from = _arguments_text(base, arguments, keywords)
+
+            @wraps(base.forward)  # tracers and trainers read the signature
             def forward(self, *inputs: Any, **keywords: Any) -> Any:
                 kernel = None if keywords else promoted._kernel_of(self, inputs)
                 return kernel(inputs) if kernel else super().forward(*inputs, **keywords)
 
+        update_wrapper(ModelNew.__init__, base.__init__)
         return ModelNew
 
     def custom_kernel(self, data: Sequence[Any]) -> Any:
@@ -49,6 +59,8 @@ class Promoted:
 
     def _is_verified(self, inputs: Sequence[Any]) -> bool:
         if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+            return False
+        if forward_ad._current_level >= 0:  # no_grad does not stop tangents, which the kernel would drop
             return False
         return form_of(inputs) in self._forms and not torch.is_autocast_enabled(device_of(inputs).type)
 
@@ -76,6 +88,8 @@ class Promoted:
     def _describe(self, device: torch.device) -> tuple[Weights, dict[str, Any], list[Any]]:
         """The model that was verified, without its tensors."""
         model, weights = self._bench.draw(device)
+        arguments = weights.recipe.seeded_arguments(device)
+        vars(model)["_built_from"] = _arguments_text(self._bench.kind, arguments, {})
         return replace(weights, tensors={}, replaced={}), _layout(weights.tensors), _settings(model)
 
 
@@ -106,16 +120,17 @@ class _Bound:
     def __init__(self, model: nn.Module, kernel: Kernel | None) -> None:
         self.kernel = kernel
         self._layers = list(model.modules())[1:]
+        self._unnamed = list(_unnamed_tensors(model))
         self._state = self._state_of(model)
 
     def is_current(self, model: nn.Module) -> bool:
         return self._state_of(model) == self._state
 
     def _state_of(self, model: nn.Module) -> list[Any]:
-        state: list[Any] = []
+        state: list[Any] = [*map(_stamp, self._unnamed), *map(_hooks, self._layers)]
         for layer in (model, *self._layers):
             state += layer._modules.values()
-            state += [each for each in vars(layer).values() if isinstance(each, _PLAIN)]
+            state += _plain(layer).values()
             state += map(_stamp, (*layer._parameters.values(), *layer._buffers.values()))
         return state
 
@@ -132,7 +147,42 @@ def _layout(tensors: dict[str, Tensor]) -> dict[str, Any]:
 
 def _settings(model: nn.Module) -> list[Any]:
     """What each layer holds beside its tensors, such as its mode and its stride."""
-    return [
-        (path and type(layer), {name: each for name, each in vars(layer).items() if isinstance(each, _PLAIN)})
-        for path, layer in model.named_modules()
+    layers = [
+        (path and (_kind(layer), _hooks(layer)), _plain(layer)) for path, layer in model.named_modules()
     ]
+    return [*layers, *map(sample, _unnamed_tensors(model))]
+
+
+def _kind(layer: nn.Module) -> type:
+    """A parametrized layer has a class of its own."""
+    return type(layer).__bases__[0] if nn.utils.parametrize.is_parametrized(layer) else type(layer)
+
+
+def _plain(layer: nn.Module) -> dict[str, Any]:
+    return {name: each for name, each in vars(layer).items() if name not in _BOOKKEEPING and _is_plain(each)}
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, _PLAIN)
+
+
+def _hooks(layer: nn.Module) -> int:
+    """The kernel would run none that its user adds to a layer."""
+    return len(layer._forward_hooks) + len(layer._forward_pre_hooks)
+
+
+def _unnamed_tensors(model: nn.Module) -> Iterator[Tensor]:
+    """Those in a plain list, tuple or dict. A solution is never given them, and has only its own draw."""
+    named = set(map(id, tensors_of(model).values()))
+    for layer in model.modules():
+        own = [each for name, each in vars(layer).items() if name not in _BOOKKEEPING]
+        for item in tree_leaves([each for each in own if isinstance(each, list | tuple | dict)]):
+            held = tensors_of(item).values() if isinstance(item, nn.Module) else [item]
+            yield from (each for each in held if isinstance(each, Tensor) and id(each) not in named)
+
+
+def _arguments_text(kind: type[nn.Module], arguments: Sequence[Any], keywords: dict[str, Any]) -> str:
+    """The same however they are passed. The values of a tensor among them count as weights."""
+    bound = inspect.signature(kind.__init__).bind(None, *arguments, **keywords)
+    bound.apply_defaults()
+    return repr(tree_map_only(Tensor, lambda each: (each.dtype, *each.shape), dict(bound.arguments)))

@@ -9,15 +9,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as modules
 
+from .lineage import Lineage, overwrites
 from .weights import Mode, Sample, Weights, call_filling, sample, tensors_of
 
-_OVERWRITES = ("fill_", "zero_", "copy_", "eye")
 _NAN_BYTE = 0xFF  # what was left in memory could pass for initial values in one build and not in the other
 
 
@@ -30,6 +31,7 @@ class _Held:
     tensor: Tensor
     shape: torch.Size  # at first
     history: list[Sample] = field(default_factory=list)  # since it was last initialised
+    sources: set[int] = field(default_factory=set)  # the numbers of those that it was computed from
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class _Watcher(Mode):
         self._held: list[_Held] = []
         self._by_id: dict[int, int] = {}
         self._by_memory: dict[int, int] = {}  # for writes through `.data` or a view
+        self._lineage = Lineage()
         self._is_reporting = False
 
     def __enter__(self) -> Any:
@@ -107,11 +110,14 @@ class _Watcher(Mode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = call_filling(func, args, kwargs, _NAN_BYTE)
-        if func._schema.is_mutable and isinstance(result, Tensor) and not self._is_reporting:
+        if self._is_reporting:
+            return result
+        read = self._lineage.read_by(func, args)
+        self._lineage.add(result, read)
+        if func._schema.is_mutable and isinstance(result, Tensor):
             number = self._by_id.get(id(result), self._by_memory.get(_address(result)))
             if number is not None:
-                draws = torch.Tag.nondeterministic_seeded in func.tags
-                self._tell(number, draws or func.overloadpacket.__name__ in _OVERWRITES)
+                self._tell(number, overwrites(func) and number not in read)  # w.copy_(w * s) is a change
         return result
 
     def finish(self, model: nn.Module) -> list[_Held]:
@@ -120,11 +126,14 @@ class _Watcher(Mode):
             self._tell(number, False)
         for name, tensor in tensors_of(model).items():
             self._take(model, name, tensor)
+        for number, held in enumerate(self._held):
+            held.sources = {each for each in self._lineage.of(held.tensor) if each < number}
         return self._held
 
     def _take(self, owner: nn.Module, name: str, tensor: Tensor | None) -> None:
         if tensor is not None and id(tensor) not in self._by_id and not nn.parameter.is_lazy(tensor):
             self._by_id[id(tensor)] = self._by_memory[_address(tensor)] = len(self._held)
+            self._lineage.add(tensor, {len(self._held)})
             self._held.append(_Held(owner, name, tensor, tensor.shape))
             self._tell(len(self._held) - 1, True)
 
@@ -147,9 +156,46 @@ def _pair(weights: Weights, found: list[_Held]) -> dict[int, _Pair]:
         for name, number in list(matches(weights, list(names), free)):
             if name in names and number in free:
                 del names[name]
+                number = _origin(weights, name, number, free)
                 held, as_built = free.pop(number), weights.as_built[name]
-                pairs[number] = _Pair(weights.tensors[name], as_built if as_built in held.history else None)
-    return pairs
+                by_itself = as_built in held.history and not _follows_others(held, as_built, found)
+                pairs[number] = _Pair(weights.tensors[name], as_built if by_itself else None)
+    return pairs | dict(_stacked([weights.tensors[name] for name in names], free))
+
+
+def _stacked(left: list[Tensor], free: Mapping[int, _Held]) -> Iterator[tuple[int, _Pair]]:
+    """One parameter may stand for several in a row, such as a query's, a key's and a value's."""
+    left = [each for each in left if isinstance(each, nn.Parameter) and each.ndim]
+    for number, held in free.items():
+        if isinstance(held.tensor, nn.Parameter) and held.shape and not held.sources:
+            alike = [each for each in left if each.shape[1:] == held.shape[1:]]
+            ends = list(accumulate(map(len, alike)))
+            if held.shape[0] in ends[1:]:
+                parts = alike[: ends.index(held.shape[0]) + 1]
+                left = [each for each in left if not any(each is part for part in parts)]
+                yield number, _Pair(torch.cat(parts), None)
+
+
+def _follows_others(held: _Held, values: Sample, found: list[_Held]) -> bool:
+    """As a weight norm's scale does, which then starts otherwise once those have Model's weights."""
+    is_computed = bool(held.sources) and not any(values in found[each].history for each in held.sources)
+    return is_computed and _is_drawn(values) and held.history[-1] == values
+
+
+def _origin(weights: Weights, name: str, number: int, free: Mapping[int, _Held]) -> int:
+    """A folded layer may take the name of the dropped one that it came from. That one needs the weight."""
+    held, values = free[number], weights.as_built[name]
+    is_copy = values in held.history and len(held.sources) == 1
+    if _is_drawn(values) and not is_copy and list(weights.as_built.values()).count(values) == 1:
+        for source in sorted(held.sources & free.keys()):
+            dropped = free[source]
+            if (
+                dropped.name.startswith("?")
+                and values in dropped.history
+                and _fits(dropped, weights.tensors[name])
+            ):
+                return source
+    return number
 
 
 _Matches = Iterator[tuple[str, int]]  # the best first
@@ -177,11 +223,15 @@ def _by_longer_name(weights: Weights, names: list[str], free: Mapping[int, _Held
 
 def _by_values(weights: Weights, names: list[str], free: Mapping[int, _Held]) -> _Matches:
     """The same seed has given it the same draw."""
-    drawn = {weights.as_built[name]: name for name in names if _is_drawn(weights.as_built[name])}
-    for number, held in free.items():
-        for name in filter(None, map(drawn.get, held.history)):
-            if _fits(held, weights.tensors[name]):
-                yield name, number
+    twins: dict[Sample, list[str]] = {}
+    for name in names:
+        if _is_drawn(weights.as_built[name]):
+            twins.setdefault(weights.as_built[name], []).append(name)
+    for values, same in twins.items():
+        weight = weights.tensors[same[0]]
+        numbers = [number for number, held in free.items() if values in held.history and _fits(held, weight)]
+        # Copies of one layer, as in nn.TransformerEncoder, come after the layer that they were made from.
+        yield from zip(same, numbers[-len(same) :] if len(same) > 1 else numbers, strict=False)
 
 
 def _by_shape(weights: Weights, names: list[str], free: Mapping[int, _Held]) -> _Matches:

@@ -3,7 +3,7 @@
 import contextlib
 import random
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,10 +44,19 @@ class ModelSpec:
 
     def _build(self, kind: type[nn.Module], watcher: Any, device: torch.device) -> tuple[nn.Module, Any]:
         with torch.no_grad(), device:
-            with _seeded(self.seed, device):
-                arguments = self.arguments()
+            arguments = self.seeded_arguments(device)
             with _seeded(self.seed, device), watcher:
                 return kind(*arguments), watcher
+
+    def seeded_arguments(self, device: torch.device) -> Sequence[Any]:
+        with _seeded(self.seed, device):
+            arguments = self.arguments()
+        if (isinstance(arguments, dict) and arguments) or not isinstance(arguments, Iterable):
+            raise TypeError(
+                f"get_init_inputs returned {arguments!r:.60}. It must return a list of Model's arguments, "
+                "which may be empty."
+            )
+        return arguments
 
 
 @dataclass(frozen=True)
@@ -56,6 +65,7 @@ class Weights:
     tensors: dict[str, Tensor]  # by their names in Model
     as_built: dict[str, Sample]  # what Model's constructor left in each
     replaced: dict[str, Tensor]  # the initial values of those that were drawn anew
+    in_eval_mode: bool  # all of Model's layers
 
 
 def draw_model(kind: type[nn.Module], recipe: ModelSpec) -> tuple[nn.Module, Weights]:
@@ -71,14 +81,27 @@ def draw_model(kind: type[nn.Module], recipe: ModelSpec) -> tuple[nn.Module, Wei
             terms = tensor[0].numel() if tensor.ndim and len(tensor) > 1 else 1  # that a matrix's row adds up
             of_zeros = noise / terms**0.5
             tensor.detach().copy_(torch.where(initial == 0, of_zeros, initial * (1 + noise)))
-    return model, Weights(recipe, tensors, as_built, replaced)
+    return model, Weights(
+        recipe, tensors, as_built, replaced, not any(each.training for each in model.modules())
+    )
+
+
+def move_as_training_would(weights: Weights) -> None:
+    """Ends what holds only at the start, such as equal layers, or a weight norm's scale that cancels."""
+    with _seeded(weights.recipe.seed + 2, weights.recipe.device):
+        for tensor in weights.tensors.values():
+            if tensor.requires_grad and tensor.is_leaf and tensor.layout == torch.strided:
+                tensor.detach().mul_(torch.empty_like(tensor).uniform_(0.75, 1.25))
 
 
 def tensors_of(model: nn.Module) -> dict[str, Tensor]:
     """Its parameters, buffers and plain attributes. A tied one has its first name."""
     found: dict[int, tuple[str, Tensor]] = {}
     for path, module in model.named_modules():
-        for name, value in (module._parameters | module._buffers | vars(module)).items():
+        # weight_norm's hook computes its attribute anew in every call.
+        computed = {getattr(hook, "name", None) for hook in module._forward_pre_hooks.values()}
+        plain = {name: value for name, value in vars(module).items() if name not in computed}
+        for name, value in (module._parameters | module._buffers | plain).items():
             if isinstance(value, Tensor):
                 found.setdefault(id(value), (f"{path}.{name}".lstrip("."), value))
     return dict(found.values())
