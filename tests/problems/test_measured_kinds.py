@@ -54,6 +54,16 @@ def test_a_fault_that_the_usual_sizes_hide_is_found(row, tmp_path):
     assert misjudged(row, row.write(tmp_path)) == []
 
 
+@pytest.mark.parametrize(
+    ("body", "is_tried"), [("F.normalize(x, dim=-1)", True), ("F.layer_norm(x + 1, x.shape[-1:]) + 1", False)]
+)
+def test_tiny_inputs_are_tried_only_where_they_move_the_result(tmp_path, body, is_tried):
+    problem = Judged(Row("", "x", body, "8x32").write(tmp_path))
+    case = next(each for each in problem.problem.robustness("cpu") if each.variation == "scaled far down")
+    ((x,),) = problem.oracle.generate(case, 0, problem.device)
+    assert (x.abs().max() < 1e-4) == is_tried
+
+
 def with_indices(row, folder, indices):
     return edit(row.write(folder), "for size in sizes)", f"for size in sizes[:1]) + ({indices},)")
 

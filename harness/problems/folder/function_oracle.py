@@ -181,13 +181,31 @@ class FunctionOracle(FolderOracle):
                 variation in robustness.SHRINKING and _underflows(results)
             ):
                 continue
-            if variation == robustness.TINY and not _keeps_its_size(results, self.reference.results(data)):
+            if variation == robustness.TINY and not self._magnifies(data, varied, results):
                 continue
             if extreme := self._extremes((varied, results)):  # a mask may hold some on every input
                 usual = self._extremes((data, self.reference.results(data))) if usual is None else usual
                 if extreme > usual:
                     continue
             yield varied
+
+    def _magnifies(self, data: Tree, tiny: Tree, results: Tree) -> bool:
+        """Whether a tiny input moves a result as far as a usual one, as in a norm with a tiny epsilon.
+
+        Elsewhere it would only refuse formulas whose error is absolute, or the long sums of a bare bias.
+        """
+        unchanged = set(map(id, trees.tensors(data)))
+        zeros = trees.map_tensors(lambda each: each if id(each) in unchanged else each * 0, tiny)
+        try:
+            at_zero = trees.tensors(self.reference.results(zeros))
+        except Raised:
+            return False
+        usual = trees.tensors(self.reference.results(data))
+        return any(
+            _mean_size(_start(ours) - _start(zero).nan_to_num(0, 0, 0)) > _mean_size(_start(theirs)) / 100 > 0
+            for ours, zero, theirs in zip(trees.tensors(results), at_zero, usual, strict=True)
+            if (trees.can_be_nan(ours) or ours.dtype == torch.int8) and ours.shape == zero.shape
+        )
 
     def _meets_float16(self, data: Tree) -> bool:
         return self._function.autocast == "float16" or any(
@@ -260,18 +278,12 @@ def _has_more_nans(result: Tree, own: Tree) -> bool:
     return trees.count(Tensor.isnan, result) > trees.count(Tensor.isnan, own)
 
 
-def _keeps_its_size(results: Tree, usual: Tree) -> bool:
-    """As a normalised result does, in which a tiny epsilon matters. Elsewhere tiny inputs would only refuse
-    formulas whose error is absolute, and far below any real result."""
-    return any(
-        _mean_size(ours) > _mean_size(theirs) / 100 > 0
-        for ours, theirs in zip(trees.tensors(results), trees.tensors(usual), strict=True)
-        if trees.can_be_nan(ours) or ours.dtype == torch.int8
-    )
+def _start(tensor: Tensor) -> Tensor:
+    return tensor.reshape(-1)[: 1 << 16].double()
 
 
 def _mean_size(tensor: Tensor) -> float:
-    return float(tensor.reshape(-1)[: 1 << 16].double().abs().mean())
+    return float(tensor.abs().mean())
 
 
 def _underflows(results: Tree) -> bool:
