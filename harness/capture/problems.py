@@ -14,9 +14,9 @@ from harness.errors import UsageError
 from harness.problems import scaffold
 from harness.problems.folder import REFERENCE_KERNEL, SEED_FILE
 from harness.problems.folder.function import ORIGINAL_FILE
-from harness.problems.folder.promoted import standalone_text
 from harness.problems.folder.robustness import SHAPES
 from harness.problems.folder.task import REFERENCE_FILE, TASK_FILE, parse, read_text
+from harness.problems.standalone import standalone_text
 
 # task.yml does not list it, so no prompt and no export holds the script's path or arguments.
 CAPTURE_FILE = "capture.json"

@@ -12,10 +12,11 @@ from harness.core.bundle import Entry
 from harness.core.records import Contract, DeviceType
 from harness.core.sources import ENTRY_FILE, PROBLEM_ENTRY_FILE, Source
 from harness.problems.folder.function import Function
-from harness.problems.folder.promoted import guarded_entry, standalone_text
+from harness.problems.folder.promoted import guarded_entry
 from harness.problems.folder.robustness import further_draws, varied
 from harness.problems.folder.task import REFERENCE_FILE, TASK_FILE, Params, read_task, read_text
 from harness.problems.protocol import Case, Oracle, Seed
+from harness.problems.standalone import standalone_text
 
 SEED_FILE = "submission.py"
 # The most that a CPU is given from a folder sized for GPUs: n, and batch × n³.

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from importlib.resources import files
 from typing import Any
 
 from harness.core.bundle import Entry
 from harness.core.sources import ENTRY_FUNCTION
 from harness.problems.folder.function import Function
+from harness.problems.standalone import standalone_text
 
 _PACKAGE = "_promoted"
 _ENTRY = """\
@@ -33,14 +33,9 @@ apply = _swap.applier(_guard, _swap.Module(**_reference.SIGNATURE))
 """
 
 
-def standalone_text(name: str) -> str:
-    """Read as text: importing it would bring in torch."""
-    return (files("harness") / "problems/standalone" / name).read_text(encoding="utf-8")
-
-
 def guarded_entry(function: Function, forms: Sequence[str]) -> Entry:
     text = _ENTRY.format(forms="".join(f"    {form!r},\n" for form in forms))
-    names, needed = [ENTRY_FUNCTION], ["guard.py", "forms.py", "custom_op.py"]
+    names, needed = [ENTRY_FUNCTION], ["guard.py", "forms.py", "custom_op.py", "digest.py"]
     if function.is_module:
         text += _APPLY
         names.append("apply")

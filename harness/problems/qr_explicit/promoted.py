@@ -6,11 +6,12 @@ from importlib.resources import files
 
 from harness.core.bundle import Entry
 from harness.core.sources import ENTRY_FUNCTION
+from harness.problems.standalone import standalone_text
 
 _ENTRY = """\
 from pathlib import Path
 
-from ._qr import custom_op, drop_in, verified
+from ._qr import custom_op, digest, drop_in, verified
 from .kernel import custom_kernel
 
 # The batch, rows and columns of the cases that were verified.
@@ -18,7 +19,7 @@ SHAPES = [
 {shapes}]
 
 _kernel = verified.VerifiedKernel(custom_kernel, {architecture!r}, SHAPES)
-_operator = custom_op.register(custom_op.name_for(Path(__file__).parent), _kernel)
+_operator = custom_op.register("qr_" + digest.folder_digest(Path(__file__).parent), _kernel)
 _functions = drop_in.DropIn(_operator, {device_type!r})
 qr, qr_list = _functions.qr, _functions.qr_list
 """
@@ -40,6 +41,7 @@ def drop_in_entry(forms: Sequence[str]) -> Entry:
         for path in sorted((files(__package__) / "standalone").iterdir(), key=str)
         if path.name.endswith(".py")
     }
+    modules["_qr/digest.py"] = standalone_text("digest.py")
     note = (
         'qr(A, mode="reduced") stands in for torch.linalg.qr, and qr_list(matrices) batches those of equal '
         f"shape. They use the kernel for float32 on {architecture or 'no device'}, in the modes reduced and "

@@ -1,7 +1,6 @@
 """The kernel as a PyTorch operator, which torch.compile keeps whole."""
 
 import contextlib
-import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
+from .digest import folder_digest
 from .forms import (
     Form,
     Outline,
@@ -157,13 +157,7 @@ def laid_out(tensor: Tensor, stride: Sequence[int]) -> Tensor:
 
 
 def _operator_name(folder: Path) -> str:
-    """The same in every process, so that the compiler finds its earlier work, and another for each kernel."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        is_built = any(part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts)
-        if path.is_file() and not is_built:
-            digest.update(path.read_bytes())
-    name = f"kernel_{digest.hexdigest()[:16]}"
+    name = f"kernel_{folder_digest(folder)}"
     while hasattr(torch.ops.kernel_harness, name):  # one file may be imported twice
         name += "_again"
     return name

@@ -1,24 +1,12 @@
 """A batched QR as a PyTorch operator, which torch.compile keeps whole and autograd differentiates."""
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 Factor = Callable[[Tensor], tuple[Tensor, Tensor]]
-
-
-def name_for(folder: Path) -> str:
-    """The same in every process, as compiled and exported programs need, and another for each kernel."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*.*")):
-        built = any(part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts)
-        if path.is_file() and not built:
-            digest.update(path.read_bytes())
-    return f"qr_{digest.hexdigest()[:16]}"
 
 
 def register(name: str, factor: Factor) -> Factor:
