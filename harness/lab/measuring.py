@@ -124,10 +124,10 @@ class Measurer:
     ) -> Record:
         """Checks and times a source, with the robustness set, and archives nothing. `label` is its path."""
         job = Job(source, self.match_cases(cases), verify=not (cases or replay), replay=replay, label=label)
-        verdict = self._ask(job)
+        verdict = self.ask(job)
         baseline = self.history().baseline(self.ranking.name)
         if verdict.status == "ok" and not (baseline and self._is_current(baseline)):
-            reference = verdict if source.id == self._reference.id else self._ask(Job(self._reference))
+            reference = verdict if source.id == self._reference.id else self.ask(Job(self._reference))
             baseline = Measurement(source=self._reference.id, ranking=self.ranking, verdict=reference)
         attempts = self.history().attempts(source.id)
         attempt = (
@@ -189,7 +189,7 @@ class Measurer:
             diagnose=bool(known and known.origin in ("model", "submitted")),
             rivals=self._rivals(leader) if contends else None,
         )
-        verdict = self._ask(job)
+        verdict = self.ask(job)
         self.store_verdict(source.id, verdict, unpaired)
         return verdict
 
@@ -288,7 +288,8 @@ class Measurer:
         if self.run and seconds:  # only a search has a limit, and `evaluate` archives nothing
             self.archive.append(DeviceUse(run=self.run, seconds=seconds))
 
-    def _ask(self, job: Job) -> Verdict:
+    def ask(self, job: Job) -> Verdict:
+        """Archives nothing."""
         failure_dir = str(self.workspace.logs / "failures")
         return self.evaluator.evaluate(replace(job, failure_dir=failure_dir, hard_cases=self.hard_cases()))
 

@@ -16,6 +16,7 @@ from harness.core.sources import ENTRY_FILE, Source
 from harness.core.statuses import is_final
 from harness.core.text import one_line
 from harness.errors import HarnessError, UsageError
+from harness.evaluate.protocol import Job
 from harness.lab import Lab
 from harness.lab.rechecks import recheck
 from harness.lab.speedups import pair_with_baselines
@@ -61,7 +62,7 @@ def promote(
         reason = f"{reason} {_speedups(record)}".strip()
         text = _file_text(lab, source, record, directives)
         if lab.rules or not text.endswith(source.files[ENTRY_FILE]):
-            _check_file(lab, text)
+            _check_file(lab, source, text)
         _check_target(lab, path, force)  # minutes may have passed
     except _Refused as refusal:
         return Outcome(False, source_id, None, str(refusal))
@@ -158,12 +159,15 @@ def _compare(lab: Lab, source: Source, previous: Promotion | None) -> str:
     return f"It is faster than {previous.source}, promoted before ({figures})."
 
 
-def _check_file(lab: Lab, text: str) -> None:
+def _check_file(lab: Lab, source: Source, text: str) -> None:
     """The file is what the user will run, so it is evaluated too."""
     lab.say("Checking the standalone file.")
-    record = lab.evaluate(Source({ENTRY_FILE: text}))
-    if record.status != "ok":
-        raise _Refused(f"As one file it is {record.status}: {record.message}")
+    verdict = lab.ask(Job(Source({ENTRY_FILE: text}), verify=True, label=source.id))
+    if (verdict.status, verdict.stage) == ("wrong", "robustness"):
+        # It passed the tests, so the fault is the kernel's. Another try must not pass it by luck.
+        lab.store_verdict(source.id, verdict)
+    if verdict.status != "ok":
+        raise _Refused(f"As one file it is {verdict.status}: {verdict.message}")
 
 
 def _file_text(lab: Lab, source: Source, record: Record, directives: Sequence[str]) -> str:

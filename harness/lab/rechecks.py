@@ -28,7 +28,7 @@ def recheck(lab: Lab, report: Callable[[Record], None] = lambda record: None, sh
 
 
 def cases_due(lab: Lab, shapes: bool = True) -> dict[str, tuple[str, ...]]:
-    """By source: the hard cases that it has passed on one draw only."""
+    """By source: the hard cases that it has yet to pass on many draws."""
     if not (hard := lab.hard_cases()):
         return {}
     verified = [record for record in lab.records() if record.verified and not record.is_reference]

@@ -1,7 +1,13 @@
 """A case that one kernel has failed is held against the others. The backend is simulated."""
 
+from dataclasses import replace
+
+import pytest
+
 from harness.core.records import Verdict
+from harness.core.sources import Source
 from harness.lab.promote import promote
+from harness.lab.rechecks import cases_due
 from harness.lab.upkeep import RetryQueue, refresh
 from harness.results.hard_cases import doubt_about_leader
 from tests.support.simulated_lab import PROBLEM, add, kernel
@@ -9,9 +15,12 @@ from tests.support.simulated_lab import PROBLEM, add, kernel
 HARD, OTHER = (case.name for case in PROBLEM.robustness("cpu")[:2])
 
 
+def failure_on(case):
+    return Verdict("wrong", f"{case}: It is over its limit.", "robustness")
+
+
 def fail_on(lab, case):
-    failed = add(lab, kernel(900, 900, tag=case))
-    lab.store_verdict(failed.id, Verdict("wrong", f"{case}: It is over its limit.", "robustness"))
+    lab.store_verdict(add(lab, kernel(900, 900, tag=case)).id, failure_on(case))
 
 
 def test_a_later_verification_draws_that_case_many_times(lab):
@@ -54,6 +63,30 @@ def test_a_promotion_passes_over_a_leader_that_shares_the_fault(lab, tmp_path):
     lab.backend.rarely_wrong[relative.id] = HARD
     fail_on(lab, HARD)
     assert promote(lab, None, tmp_path / "submission.py", False).id == right.id
+
+
+def test_a_part_is_checked_again_when_its_composition_fails_and_the_reverse(lab):
+    fail_on(lab, HARD)
+    faulty, right = add(lab, kernel(100, 800)), add(lab, kernel(800, 100))
+    first, second = (add(lab, kernel(us, us), faulty, right) for us in (150, 120))
+    assert not cases_due(lab)  # all have passed many draws, by luck
+    lab.backend.rarely_wrong = dict.fromkeys((faulty.id, first.id), HARD)
+    lab.store_verdict(second.id, failure_on(HARD))
+    assert cases_due(lab) == {faulty.id: (HARD,), right.id: (HARD,)}
+    refresh(lab)
+    assert [record.id for record in lab.records() if record.verified] == [right.id]
+    assert not cases_due(lab)
+
+
+@pytest.mark.parametrize(("stage", "status"), [("robustness", "wrong"), ("tests", "ok")])
+def test_a_promoted_files_failure_is_the_kernels_once_the_file_has_passed_the_tests(
+    lab, tmp_path, stage, status
+):
+    leader = add(lab, Source({**kernel().files, "more.py": ""}))
+    lab.backend.wrong_as_a_file[leader.id] = replace(failure_on(HARD), stage=stage)
+    outcome = promote(lab, None, tmp_path / "submission.py", False)
+    assert not outcome.promoted and HARD in outcome.reason
+    assert lab.record(leader.id).status == status
 
 
 def test_the_leader_is_in_doubt_until_it_has_met_a_new_hard_case(lab):

@@ -36,6 +36,7 @@ class SimulatedBackend:
         self.broken_for = 0  # jobs
         self.turned_wrong = set()
         self.rarely_wrong = {}  # by source: the case that it fails, though not on a single draw
+        self.wrong_as_a_file = {}  # by source: the verdict on its promoted file
         self._noise = random.Random(0)
 
     def info(self):
@@ -47,6 +48,8 @@ class SimulatedBackend:
         if self.broken_for > 0:
             self.broken_for -= 1
             return Verdict("crash", "The device is gone.", "tests")
+        if job.label in self.wrong_as_a_file:
+            return self.wrong_as_a_file[job.label]
         if job.source.id in self.turned_wrong or (job.verify and not facts["robust"]):
             return Verdict("wrong", "Matrix 3 is over its limit.", "robustness")
         redrawn = tuple(name for name in job.hard_cases if job.verify or name in job.cases)

@@ -22,6 +22,7 @@ NEAR_A_LIMIT = 0.7
 NEAREST_CASES = 4
 MOST_DRAWS = 512
 REDRAW_SECONDS = {"cuda": 0.5, "cpu": 0.1}  # for one case
+CLOSE_CALL_FACTOR = 10  # on that time, for a hard case on which this kernel is near a limit too
 
 
 def evaluate(context: JudgeContext, job: Job, spec: WorkerSpec) -> Verdict:
@@ -74,7 +75,7 @@ class _Stages:
         if hard := [by_name[name] for name in self._job.hard_cases if name in by_name]:
             with self._stage("robustness"):
                 for case in hard:
-                    self._redraw(checked, case)
+                    self._redraw(checked, case, is_hard=True)
         with self._stage("timing"):
             self._context.device.require_quiet()
             for case in self._benchmarks:
@@ -97,14 +98,17 @@ class _Stages:
             if shares[case.name] > NEAR_A_LIMIT:
                 self._redraw(checked, case)
 
-    def _redraw(self, checked: CheckedCalls, case: Case) -> None:
+    def _redraw(self, checked: CheckedCalls, case: Case, is_hard: bool = False) -> None:
         device_type = self._context.device.type
-        method, start = METHODS[device_type], time.monotonic()
+        method, seconds, start = METHODS[device_type], REDRAW_SECONDS[device_type], time.monotonic()
         calls = method.most_calls(case.least_bytes) if case.least_bytes else 1
         for _ in range(MOST_DRAWS // calls):
-            if checked.redraw(case, calls).was_building:
+            result = checked.redraw(case, calls)
+            if is_hard and checked.latest_share > NEAR_A_LIMIT:
+                seconds = CLOSE_CALL_FACTOR * REDRAW_SECONDS[device_type]
+            if result.was_building:
                 start = time.monotonic()
-            elif time.monotonic() - start > REDRAW_SECONDS[device_type]:
+            elif time.monotonic() - start > seconds:
                 break
         self.redrawn.append(case.name)
 
