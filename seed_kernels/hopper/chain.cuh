@@ -12,7 +12,8 @@
 //
 // Steps go four at a time. Warpgroup 1 keeps both matrices in accumulators and applies rank-4 updates.
 // Warpgroup 0 solves for them. The two take turns, so each first hands over what the other is waiting for,
-// and does the rest of its work during the other's turn.
+// and does the rest of its work during the other's turn. Every warp waits at every barrier, needed or not:
+// racecheck loses track of a block once some warps have only arrived.
 
 #pragma once
 

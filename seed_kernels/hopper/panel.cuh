@@ -8,10 +8,10 @@
 #include "plain.cuh"
 #include "rounds.cuh"
 
-// A round that fails is tried again on a third as many columns, in which errors have less room to grow.
-constexpr int NARROWEST_ROUND = 8;
+// A round that fails is tried again on this many columns, in which errors have less room to grow.
+constexpr int NARROW_ROUND = 22;
 // A round of the chain that gains fewer columns than this costs more than plain steps.
-constexpr int LEAST_PROGRESS = 5;
+constexpr int LEAST_PROGRESS = 10;
 
 // An error in the Gram matrix shows as τ·‖v‖² ≠ 2. This mends τ, and returns an estimate of the error in R
 // and T. A reflector's error adds to the others' as far as M has mixed its column with theirs. It does so
@@ -67,7 +67,7 @@ DEVICE bool factor_panel(Shared& s, const Place& at, Phases& phases, const Panel
     share_top(s, at.afresh(), strip, diagonal);
     form_gram(s, at.afresh(), phases, strip, diagonal);
     __syncthreads();
-    const bool is_over = begin == 64 || width < NARROWEST_ROUND;
+    const bool is_over = begin == 64 || width == 0;
     if (!is_over) {
       const int stop = uniform(run_chain(s, at.afresh(), begin, min(begin + width, 64)));
       __syncthreads();
@@ -80,7 +80,7 @@ DEVICE bool factor_panel(Shared& s, const Place& at, Phases& phases, const Panel
         if (begin < LEAST_PROGRESS * round) width = 0;
         continue;
       }
-      width = (width + 2) / 3;
+      width = stop - begin > NARROW_ROUND ? NARROW_ROUND : 0;
     }
     reload_panel(s, at.afresh(), strip);
     if (is_over) break;

@@ -30,8 +30,20 @@ struct Tail {
   DEVICE Rows read(int slot) const {
     Rows rows;
     UNROLL
-    for (int q = 0; q < 4; q++) *(float4*)&rows.values[4 * q] = quads[16 * slot + 4 * q];
+    for (int q = 0; q < 4; q++) read_four(&quads[16 * slot + 4 * q], &rows.values[4 * q]);
     return rows;
+  }
+
+  // Each slot's rows are read during the work on the slot before it.
+  template <class Work>
+  DEVICE void for_active(Strip& strip, Rows rows, Work work) const {
+    UNROLL
+    for (int slot = 0; slot < SLOTS; slot++) {
+      if (slot >= strip.count) return;
+      const Rows next = slot + 1 < SLOTS ? read(slot + 1) : rows;
+      work(strip.x[slot], rows);
+      rows = next;
+    }
   }
 };
 
@@ -69,11 +81,17 @@ struct PlainPanel {
     __syncthreads();
 
     float2 product = make_float2(0.f, 0.f);
-    FOR_ACTIVE (slot, strip) add_products(product, strip.x[slot], tail.read(slot));
+    const Tail::Rows first_rows = tail.read(0);
+    tail.for_active(strip, first_rows,
+                    [&](Fragment& x, const Tail::Rows& rows) { add_products(product, x, rows); });
     product = over_four_lanes(product);
     const ColumnSums sums(s, at, phases, make_float4(product.x, product.y, top.x, top.y));
     sums.wait(s, phases);
     const float alpha = sums.total(s, at, j, 2), squares = sums.total(s, at, j, 0);
+    float entries[2], products[2];  // read ahead of the stores below, which the compiler cannot move them past
+    UNROLL
+    for (int h = 0; h < 2; h++)
+      entries[h] = sums.total(s, at, at.column + h, 2), products[h] = sums.total(s, at, at.column + h, 0);
     const Reflector reflector(alpha, squares, squares <= s.negligible[j]);
 
     const bool writes = at.row == 0 && at.group == 0;
@@ -81,19 +99,18 @@ struct PlainPanel {
     UNROLL
     for (int h = 0; h < 2; h++) {
       const int c = at.column + h;
-      const float entry = sums.total(s, at, c, 2),
-                  taken = reflector.taken_from(entry, sums.total(s, at, c, 0));
+      const float entry = entries[h], taken = reflector.taken_from(entry, products[h]);
       multiplier[h] = c > j ? taken * reflector.inverse_lead : 0.f;
       if (writes && c >= j) s.triangles[j][c] = entry - taken;
       if (writes && c < j) s.square[0].values[c][j] = taken * factor[h];
       if (writes && c == j) s.tau[j] = reflector.tau;
       if (c == j) factor[h] = reflector.inverse_lead;
     }
-    FOR_ACTIVE (slot, strip) {
-      const Tail::Rows rows = tail.read(slot);
+    if (reflector.tau == 0.f) return;  // as in every step on a triangular matrix
+    tail.for_active(strip, first_rows, [&](Fragment& x, const Tail::Rows& rows) {
       UNROLL
-      for (int i = 0; i < 32; i++) strip.x[slot][i] -= rows[i] * multiplier[side(i)];
-    }
+      for (int i = 0; i < 32; i++) x[i] -= rows[i] * multiplier[side(i)];
+    });
   }
 
   // The first tile turns by eight rows at a time, so that row j is always in the same registers.

@@ -113,10 +113,6 @@ DEVICE void sync_threads(int barrier, int count) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(count) : "memory");
 }
 
-DEVICE void arrive_threads(int barrier, int count) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(count) : "memory");
-}
-
 // Returns whether any of the threads gave `vote`.
 DEVICE bool sync_threads_or(int barrier, int count, bool vote) {
   u32 any;

@@ -76,7 +76,7 @@ DEVICE void solve(Shared& s, const Place& at, Span& span, Carrier& carrier) {
     do {
       block.factor();
       carrier.carry(s, span, half, block);
-      arrive_threads(UPDATE_READY, THREADS);
+      sync_threads(UPDATE_READY, THREADS);
       bool is_unsafe = false;
       if (span.first + 4 > span.begin) {
         carrier.record(s, span, block);
@@ -117,8 +117,7 @@ struct ColumnCarrier {
   }
 
   DEVICE void carry(Shared& s, const Span& span, int half, PivotBlock& block) {
-    // These warps need no columns, but racecheck loses track of barriers that some warps leave out.
-    arrive_threads(COLUMNS_READY, THREADS);
+    sync_threads(COLUMNS_READY, THREADS);
     float removed[4], multiplier[4];
     UNROLL
     for (int j = 0; j < 4; j++) own.gram[j] += due[j];

@@ -51,7 +51,7 @@ struct Updater {
         s.top_columns[column & 3][4 * i + (at.lane & 3)] =
             make_float4(top[4 * i], top[4 * i + 1], top[4 * i + 2], top[4 * i + 3]);
     }
-    arrive_threads(COLUMNS_READY, THREADS);
+    sync_threads(COLUMNS_READY, THREADS);
   }
 
   // The left operand repeats its vector along k; the right one has the highs and then the lows.
@@ -81,7 +81,7 @@ struct Updater {
       if (!sync_threads_or(ROWS_READY, THREADS, false)) break;
       span.cut_short(s, at);
       if (span.end <= span.first) return false;
-      arrive_threads(COLUMNS_READY, THREADS);
+      sync_threads(COLUMNS_READY, THREADS);
     }
     Fragment old_gram, old_top;
     UNROLL

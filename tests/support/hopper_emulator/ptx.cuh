@@ -48,7 +48,6 @@ inline u32 larger_halves(u32 a, u32 b) {
 // ---- Barriers
 
 inline void sync_threads(int barrier, int count) { sync_threads_or(barrier, count, false); }
-inline void arrive_threads(int barrier, int count) { own_block().barriers[barrier].arrive(count); }
 inline void arrive_cluster() { cluster.barrier.arrive(256 * CLUSTER); }
 inline void wait_cluster() { give_way(&cluster.barrier, own_thread().cluster_round++); }
 
