@@ -56,7 +56,7 @@ def promote(
         if previous and previous.source == source_id and _digest_of(path) == previous.digest:
             raise _Refused(f"{source_id} is already promoted to {path.name}, and is no faster than itself.")
         _verify(lab, source)
-        reason = _compare(lab, source, previous)
+        reason = _compare(lab, source, _previous(lab, path))  # it may have failed a recheck meanwhile
         pair_with_baselines(lab, source_id)
         record = _passing_record(lab, source)
         reason = f"{reason} {_speedups(record)}".strip()

@@ -12,7 +12,7 @@ from harness.core.sources import ENTRY_FILE, Source, is_ignored
 from harness.core.statuses import NO_VERDICT, PASSED, is_server_refusal
 from harness.lab.lab import Lab
 from harness.lab.measuring import Proposal
-from harness.lab.rechecks import cases_due, recheck
+from harness.lab.rechecks import cases_due, failures_of_parts, recheck
 from harness.lab.speedups import pair_with_baselines
 from harness.results.shape_winners import fastest_by_shape, shape_winners, wins_a_shape
 
@@ -124,7 +124,7 @@ class RetryQueue:
         fallen = set()
         for event in news:
             if isinstance(event, Measurement) and event.ranking == lab.ranking:
-                self._may_need_rechecks |= event.verdict.verified or event.verdict.stage == "robustness"
+                self._may_need_rechecks |= event.verdict.verified or event.verdict.status == "wrong"
                 if event.verdict.verified:
                     self._verified.add(event.source)
                 elif event.verdict.status == "inconclusive":
@@ -137,7 +137,7 @@ class RetryQueue:
             return self._fill_the_lead
         if self._may_need_rechecks:
             self._may_need_rechecks = False
-            if cases_due(lab):
+            if cases_due(lab) or failures_of_parts(lab):
                 return partial(recheck, lab, self._report)
         for source, due in self._due.items():
             if hurry or due <= time.monotonic():

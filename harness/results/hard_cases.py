@@ -1,10 +1,16 @@
 """Cases of the robustness set on which some kernel was wrong. Its relatives may be wrong there too."""
 
 from harness.core.events import Measurement
+from harness.core.records import Verdict
 from harness.core.text import one_line
 from harness.results.history import History
 
 MOST = 8
+
+
+def failed_case(verdict: Verdict) -> str:
+    """A failure's message starts with its case."""
+    return verdict.message.partition(": ")[0]
 
 
 def hard_cases(history: History, ranking: str, since: float = 0.0) -> tuple[str, ...]:
@@ -25,9 +31,8 @@ def redrawn(history: History, ranking: str, source: str) -> set[str]:
 
 
 def _failures(history: History, ranking: str) -> list[tuple[str, Measurement]]:
-    """A failure's message starts with its case."""
     return [
-        (each.verdict.message.partition(": ")[0], each)
+        (failed_case(each.verdict), each)
         for each in history.events(Measurement)
         if each.verdict.status == "wrong" and each.verdict.stage == "robustness"
         if each.ranking.name == ranking

@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from harness.core.records import Verdict
+from harness.core.compositions import OTHER_SHAPES, Part, join
+from harness.core.records import CaseTime, Verdict
 from harness.core.sources import Source
+from harness.lab import Proposal
 from harness.lab.promote import promote
 from harness.lab.rechecks import cases_due
 from harness.lab.upkeep import RetryQueue, refresh
 from harness.results.hard_cases import doubt_about_leader
-from tests.support.simulated_lab import PROBLEM, add, kernel
+from tests.support.simulated_lab import CASES, PROBLEM, add, kernel
 
 HARD, OTHER = (case.name for case in PROBLEM.robustness("cpu")[:2])
 
@@ -76,6 +78,30 @@ def test_a_part_is_checked_again_when_its_composition_fails_and_the_reverse(lab)
     refresh(lab)
     assert [record.id for record in lab.records() if record.verified] == [right.id]
     assert not cases_due(lab)
+
+
+@pytest.mark.parametrize(("passed_before", "status"), [(True, "wrong"), (False, "ok")])
+def test_a_compositions_rare_failure_on_a_timed_case_is_that_of_the_part_that_ran(lab, passed_before, status):
+    parts = kernel(100, 800), kernel(700, 100)
+    right, faulty = (add(lab, part) for part in parts)
+    whole = join({OTHER_SHAPES: Part("a", parts[0]), "7x7": Part("b", parts[1])})
+    lab.store(Proposal(whole, "composer", parents=[right.id, faulty.id]))
+    queue = RetryQueue(lab, lambda record: None)
+    if passed_before:
+        lab.store_verdict(whole.id, Verdict("ok", cases=(CaseTime(CASES[1], 100, 1, shape="7x7"),)))
+    lab.store_verdict(whole.id, replace(failure_on(CASES[1]), stage="timing"))
+    while work := queue.next(hurry=False):
+        work()
+    assert (lab.record(right.id).status, lab.record(faulty.id).status) == ("ok", status)
+    assert lab.leader().id == (right.id if passed_before else faulty.id)
+
+
+def test_a_promoted_kernel_that_fails_a_recheck_sets_no_bar(lab, tmp_path):
+    slower, promoted = add(lab, kernel(200, 200)), add(lab, kernel(100, 100))
+    assert promote(lab, None, tmp_path / "submission.py", False).id == promoted.id
+    lab.backend.rarely_wrong[promoted.id] = HARD
+    fail_on(lab, HARD)
+    assert promote(lab, slower.id, tmp_path / "submission.py", False).promoted
 
 
 @pytest.mark.parametrize(("stage", "status"), [("robustness", "wrong"), ("tests", "ok")])

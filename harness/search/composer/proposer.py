@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.core.background import in_background
+from harness.core.compositions import OTHER_SHAPES, Part, is_routable, join, split
 from harness.core.events import Assignment, Comparison
 from harness.core.records import Record
 from harness.core.sources import Source
@@ -14,7 +15,6 @@ from harness.errors import UsageError
 from harness.proposers import AssignmentContext, Evidence
 from harness.results.shape_winners import LEAST_GAIN, shape_times, shape_winners
 from harness.results.significance import case_log_ratios
-from harness.search.composer.dispatch import OTHER_SHAPES, Part, is_routable, join, split
 from harness.search.sampler.idea_index import COMPOSITION
 
 MOST_OFFERS = 3  # of one composition, if each is interrupted before it is stored

@@ -7,6 +7,7 @@ import random
 from dataclasses import replace
 from types import SimpleNamespace
 
+from harness.core.compositions import OTHER_SHAPES, split
 from harness.core.events import AssignmentEnd, Attempt, Comparison, Measurement
 from harness.core.records import CaseTime, Environment, Pairing, Verdict
 from harness.core.sources import Source
@@ -14,7 +15,6 @@ from harness.problems import load_problem
 from harness.proposers import Evidence
 from harness.results.shape_winners import wins_a_shape
 from harness.results.significance import decide
-from harness.search.composer.dispatch import OTHER_SHAPES, split
 from harness.search.composer.proposer import Composer
 from harness.search.sampler.choice import Sampler
 from tests.search.sampler.story import RANKING, Story

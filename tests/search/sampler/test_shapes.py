@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from harness.core.compositions import split
 from harness.core.events import AssignmentEnd, Comparison, Measurement, Steer
 from harness.core.records import Pairing
-from harness.search.composer.dispatch import split
 from harness.search.steered_aim import steered_aim
 from tests.search.sampler.shaped import SHAPES, SIZES, ShapedStory, cases_of, sizes_of
 from tests.search.sampler.story import RANKING

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.bundle import bundle
+from harness.core.compositions import OTHER_SHAPES, Part, join, split
 from harness.core.events import Comparison
 from harness.core.records import CaseTime, Pairing, Record, Verdict
 from harness.core.sources import MAX_FILES, Source
 from harness.results.shape_winners import shape_winners, wins_a_shape
-from harness.search.composer.dispatch import OTHER_SHAPES, Part, join, split
 from harness.search.composer.proposer import Composer
 from tests.search.tuner.world import RANKING, SHAPES, World, kernel
 

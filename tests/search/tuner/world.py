@@ -4,13 +4,13 @@ import random
 from dataclasses import replace
 from types import SimpleNamespace
 
+from harness.core.compositions import OTHER_SHAPES, split
 from harness.core.events import AssignmentEnd, Attempt, Measurement
 from harness.core.records import CaseTime, Environment, Ranking, Verdict
 from harness.core.sources import Source
 from harness.errors import RunOver
 from harness.proposers import Evidence
 from harness.results.history import History
-from harness.search.composer.dispatch import OTHER_SHAPES, split
 
 RANKING = Ranking("made-up", "cases", "strict", "simulated", "Simulated device", "cpu")
 SHAPES = {"small": "2x4", "large dense": "2x64", "large sparse": "2x64"}
