@@ -1,7 +1,8 @@
 """Compiles the .cu files beside this one with NVRTC, and launches their kernels in the default queue of work.
 
     scale = launcher.load("scale.cu", "scale", "PPif", TILE=64)  # once for each set of constants
-    scale(blocks, threads, x.data_ptr(), y.data_ptr(), n, 0.5, shared=0)
+    launch = scale.bind(blocks, threads, shared=0)  # once for each shape
+    launch(x.data_ptr(), y.data_ptr(), n, 0.5)
 
 The kernel is `extern "C" __global__`. Its file may include its siblings, <cuda_fp16.h> and <cuda_bf16.h>.
 """
@@ -54,40 +55,40 @@ class Kernel:
         self._allowed_shared = 0
         self._lock = threading.Lock()  # the driver reads the arguments without the interpreter's lock
 
-    def __call__(
-        self,
-        grid: Size,
-        block: Size,
-        *arguments: float,
-        shared: int = 0,
-        cluster: int = 1,
-        together: bool = False,
-    ) -> None:
-        """`shared` is in bytes. Blocks may wait for each other only within a `cluster`, which takes sm_90, or
+    def bind(self, grid: Size, block: Size, shared: int = 0, cluster: int = 1, together: bool = False) -> Any:
+        """A function that launches the kernel with its arguments, all else being settled here.
+
+        `shared` is in bytes. Blocks may wait for each other only within a `cluster`, which takes sm_90, or
         if they start `together`: a cooperative launch, which fails unless all fit on the card at once.
         """
-        sizes = (*_three(grid), *_three(block))
+        self._allow_shared(shared)
+        config = _config((*_three(grid), *_three(block)), shared, cluster, together)
+        start, function, address = driver.cuLaunchKernelEx, self._function, self._address
+        pack, values, lock = self._pack, self._values, self._lock
+
+        def launch(*arguments: float) -> None:
+            with lock:
+                pack(values, 0, *arguments)
+                result = start(config, function, address, 0)
+            if result[0]:
+                checked(result)
+
+        return launch
+
+    def _allow_shared(self, shared: int) -> None:
         if shared > self._allowed_shared:
             limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(driver.cuFuncSetAttribute(self._function, limit, shared))
             self._allowed_shared = shared
-        with self._lock:
-            self._pack(self._values, 0, *arguments)
-            if cluster > 1:
-                config = _config(sizes, shared, cluster, together)
-                checked(driver.cuLaunchKernelEx(config, self._function, self._address, 0))
-            elif together:
-                checked(driver.cuLaunchCooperativeKernel(self._function, *sizes, shared, 0, self._address))
-            else:
-                checked(driver.cuLaunchKernel(self._function, *sizes, shared, 0, self._address, 0))
 
-
-def most_clusters(kernel: Kernel, threads: int, shared: int, cluster: int) -> int:
-    """That fit on the card at once."""
-    limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-    checked(driver.cuFuncSetAttribute(kernel._function, limit, shared))
-    config = _config((cluster, 1, 1, threads, 1, 1), shared, cluster, False)
-    return int(checked(driver.cuOccupancyMaxActiveClusters(kernel._function, config)))
+    def resident(self, threads: int, shared: int, cluster: int) -> int:
+        """How many clusters (or single blocks) fit on the card at once."""
+        self._allow_shared(shared)
+        if cluster > 1:
+            config = _config((cluster, 1, 1, threads, 1, 1), shared, cluster, False)
+            return int(checked(driver.cuOccupancyMaxActiveClusters(self._function, config)))
+        each = checked(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(self._function, threads, shared))
+        return int(each) * torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
 
 
 def _three(size: Size) -> tuple[int, int, int]:
@@ -101,11 +102,15 @@ def _config(sizes: tuple[int, ...], shared: int, cluster: int, together: bool) -
     config.blockDimX, config.blockDimY, config.blockDimZ = sizes[3:]
     attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
     attribute.value.clusterDim.x, attribute.value.clusterDim.y, attribute.value.clusterDim.z = cluster, 1, 1
-    cooperative = driver.CUlaunchAttribute()
-    cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
-    cooperative.value.cooperative = 1
-    attributes = [attribute, cooperative] if together else [attribute]
-    config.sharedMemBytes, config.attrs, config.numAttrs = shared, attributes, len(attributes)
+    attributes = [attribute] if cluster > 1 else []
+    if together:
+        cooperative = driver.CUlaunchAttribute()
+        cooperative.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        cooperative.value.cooperative = 1
+        attributes.append(cooperative)
+    config.sharedMemBytes, config.numAttrs = shared, len(attributes)
+    if attributes:
+        config.attrs = attributes
     return config
 
 
@@ -121,7 +126,7 @@ def _load(
 @cache
 def _module(device: int, file: str, constants: tuple[tuple[str, int], ...]) -> Any:
     major, minor = torch.cuda.get_device_capability(device)
-    options = [f"-arch=sm_{major}{minor}{'a' if major == 9 else ''}", "-std=c++17", "-lineinfo", "-default-device"]
+    options = [f"-arch=sm_{major}{minor}{'a' if major == 9 else ''}", "-std=c++17", "-lineinfo"]
     options += [f"-D{name}={int(value)}" for name, value in constants]
     options += [f"-I{folder}" for folder in _include_folders()]
     torch.cuda.synchronize(device)  # gives this thread the device's context

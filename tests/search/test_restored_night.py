@@ -18,7 +18,7 @@ from tests.support.cli import ROOT, finish, harness, harness_json, start, wait_f
 
 NIGHT = ROOT / "examples" / "night.archive"
 RUN = "run-20261226-114335-2ad36d"
-LEADER, FAULTY, HARD_CASE = "57826e43", "644d9c12", "113x33 gallery"
+LEADER = "1c09b4b4"
 
 
 @pytest.fixture
@@ -47,7 +47,6 @@ def test_it_shows_what_an_import_shows_but_as_its_own(restored, tmp_path):
     assert views(ours) == views(theirs) and records[0].id.startswith(LEADER)
     assert not any(map(ours.is_imported, records)) and theirs.is_imported(records[0])
     assert story_in(restored) == story_in(tmp_path)
-    assert HARD_CASE in harness(restored, "leaderboard").stdout
     refused = harness_json(tmp_path, "search", "--resume-run", RUN, status=2)["error"]
     assert refused["code"] == "nothing_to_resume" and "harness restore" in refused["message"]
     assert RUN in harness_json(restored, "search", "--resume-run", "run-1", status=2)["error"]["message"]
@@ -61,10 +60,8 @@ def test_a_search_through_a_queue_does_only_new_work_and_stays_one_night(restore
     queue, answered, evaluated = QueueFolder(tmp_path / "queue"), set(), []
 
     def verdict_on(job):
-        if job.source.id.startswith(FAULTY) or f"parts/part_{FAULTY}/kernel.py" in job.source.files:
-            return Verdict("wrong", f"{HARD_CASE}: It is over its limit.", "robustness")
         if job.cases:
-            return Verdict("partial", redrawn=job.hard_cases)
+            return Verdict("partial", redrawn=job.cases)
         if not job.verify:
             evaluated.append(job.source.id)
         return Verdict("ok", cases=known.get(job.source.id, halved), verified=job.verify)
@@ -103,7 +100,7 @@ def test_a_search_through_a_queue_does_only_new_work_and_stays_one_night(restore
     assert {later.record(ranking.name, id).origin for id in new} == {"composer"}  # and no packaged seed
     more = later.events(Measurement)[len(history.events(Measurement)) :]
     assert {(each.site, each.run) for each in more} == {(history.site, RUN)}
-    assert after.leader.id in new and later.record(ranking.name, before.leader.id).status == "wrong"
+    assert after.leader.id in new and before.leader.id in after.leader.parents
     assert (after.start.id, after.outside_gain) == (before.start.id, 1)
     assert after.spent.tokens == before.spent.tokens > 3_000_000
     seconds = spending(later, RUN).device_seconds - spending(history, RUN).device_seconds

@@ -25,7 +25,7 @@ SEEDS = (
     Seed(
         "searched",
         "persistent-left-looking",
-        "From a search: 32 columns at a time in mma accumulators on Hopper, and Triton on other cards.",
+        "From a search: 32 columns at a time in mma accumulators, and Triton where shared memory is short.",
         device_types=("cuda",),
     ),
     Seed(
