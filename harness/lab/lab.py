@@ -17,6 +17,7 @@ BEYOND_LUCK = 1.5  # a ratio of scores
 @dataclass(eq=False)
 class Lab(Measurer):
     _contest: threading.Lock = field(default_factory=threading.Lock)  # each meets the leader of the moment
+    _verifying: dict[str, threading.Lock] = field(default_factory=dict)  # by source
 
     def judge(self, source: Source, cases: tuple[str, ...] = (), again: bool = False) -> Record:
         """Measures a stored source unless it has a standing verdict, then lets it contend for the lead."""
@@ -57,8 +58,11 @@ class Lab(Measurer):
 
     def verify(self, source: Source, unpaired: bool) -> None:
         """If `unpaired`, it will not lead until it has met the leader."""
-        self.say(f"Verifying {source.id[:8]} from a cold build.")
-        self.measure(source, verify=True, unpaired=unpaired)
+        with self._verifying.setdefault(source.id, threading.Lock()):
+            record = self.stored_record(source.id)
+            if record.status == "ok" and not record.verified:  # or another thread has just done it
+                self.say(f"Verifying {source.id[:8]} from a cold build.")
+                self.measure(source, verify=True, unpaired=unpaired)
 
     def settle_lead(self) -> bool:
         """Pairs the leader with another unbeaten candidate, as an import leaves. True if there was one."""

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,17 @@ def test_score_and_speedup(lab):
     record = add(lab, kernel(50, 200))
     assert (record.score_us, record.speedup) == pytest.approx((100, 10))
     assert [each.id for each in lab.records()] == [record.id], "the baseline alone is no candidate"
+
+
+@pytest.mark.parametrize("robust", [True, False])
+def test_threads_that_want_one_verification_share_it(lab, robust):
+    source = kernel(robust=robust)
+    lab.store(Proposal(source, "submitted"))
+    lab.measure(source)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: lab.verify(source, unpaired=False), range(4)))
+    assert sum(job.verify for job in lab.backend.jobs) == 1
+    assert lab.record(source.id).verified == robust
 
 
 def test_only_what_would_lead_is_verified(lab):
