@@ -3,9 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from harness.core.sources import ENTRY_FILE, Source
 from harness.errors import UsageError
+
+T = TypeVar("T")
 
 OTHER_SHAPES = ""  # the route of every shape that has none of its own
 
@@ -54,6 +57,10 @@ class Part:
 
 def is_routable(shape: str) -> bool:
     return bool(shape and re.fullmatch(f"{_SHAPE}(?:,{_SHAPE})*", shape))
+
+
+def route_for(routes: Mapping[str, T], shape: str) -> T:
+    return routes.get(shape, routes[OTHER_SHAPES])
 
 
 def join(routes: Mapping[str, Part]) -> Source:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from harness.core.compositions import OTHER_SHAPES, split
+from harness.core.compositions import route_for, split
 from harness.core.records import Record, Verdict
 from harness.lab.lab import Lab
 from harness.results.hard_cases import failed_case, redrawn
@@ -59,7 +59,7 @@ def failures_of_parts(lab: Lab) -> dict[str, Verdict]:
         passed = {case.name: case.shape for each in verdicts if each.status == "ok" for case in each.cases}
         shape = passed.get(failed_case(failure))
         if shape and (routes := split(lab.archive.source(record.id))):
-            part = lab.record(routes.get(shape, routes[OTHER_SHAPES]).source.id)
+            part = lab.record(route_for(routes, shape).source.id)
             if part and part.status == "ok":
                 message = f"{failure.message}\nIt ran there as a part of {record.id[:8]}."
                 found[part.id] = replace(failure, message=message, cases=(), device_seconds=0.0)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.core.background import in_background
-from harness.core.compositions import OTHER_SHAPES, Part, is_routable, join, split
+from harness.core.compositions import OTHER_SHAPES, Part, is_routable, join, route_for, split
 from harness.core.events import Assignment, Comparison
 from harness.core.records import Record
 from harness.core.sources import Source
@@ -109,7 +109,7 @@ def _compose(evidence: Evidence) -> _Composition | None:
 
     shapes = [*filter(is_routable, times), OTHER_SHAPES]
     routes = {record.id: _routes(record, evidence) for record in [leader, *map(winners.__getitem__, gains)]}
-    held = {shape: routes[leader.id].get(shape, routes[leader.id][OTHER_SHAPES]) for shape in shapes}
+    held = {shape: route_for(routes[leader.id], shape) for shape in shapes}
     for shape, choice in held.items():
         if choice.parent.status in FINAL:  # a part can turn out so after its composition has passed
             if (substitute := _substitute(shape, evidence)) is None:
@@ -117,8 +117,7 @@ def _compose(evidence: Evidence) -> _Composition | None:
             held[shape] = substitute
     taken = {}
     for shape in sorted(gains, key=gains.__getitem__):
-        offered = routes[winners[shape].id]
-        choice = offered.get(shape, offered[OTHER_SHAPES])
+        choice = route_for(routes[winners[shape].id], shape)
         if choice.parent.status in FINAL or choice.part.source.id == held[shape].part.source.id:
             continue
         if not _pairs_dispute(choice.parent.id, held[shape].parent.id, times[shape].cases, evidence):
@@ -168,7 +167,7 @@ def _substitute(shape: str, evidence: Evidence) -> _Choice | None:
     if not single:
         return None
     routes = _routes(shape_winners(single).get(shape, single[0]), evidence)
-    choice = routes.get(shape, routes[OTHER_SHAPES])
+    choice = route_for(routes, shape)
     return None if choice.parent.status in FINAL else choice
 
 

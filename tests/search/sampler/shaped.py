@@ -7,7 +7,7 @@ import random
 from dataclasses import replace
 from types import SimpleNamespace
 
-from harness.core.compositions import OTHER_SHAPES, split
+from harness.core.compositions import OTHER_SHAPES, route_for, split
 from harness.core.events import AssignmentEnd, Attempt, Comparison, Measurement
 from harness.core.records import CaseTime, Environment, Pairing, Verdict
 from harness.core.sources import Source
@@ -50,7 +50,7 @@ class ShapedStory(Story):
     def truth(self, source):
         """By case."""
         parts = split(self.sources[source]) or {OTHER_SHAPES: SimpleNamespace(source=self.sources[source])}
-        tables = {name: parts.get(shape, parts[OTHER_SHAPES]).source for name, shape in SHAPES.items()}
+        tables = {name: route_for(parts, shape).source for name, shape in SHAPES.items()}
         return {name: json.loads(table.files["kernel.py"])[name] for name, table in tables.items()}
 
     def timed(self, source):

@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 from types import SimpleNamespace
 
-from harness.core.compositions import OTHER_SHAPES, split
+from harness.core.compositions import route_for, split
 from harness.core.events import AssignmentEnd, Attempt, Measurement
 from harness.core.records import CaseTime, Environment, Ranking, Verdict
 from harness.core.sources import Source
@@ -24,7 +24,7 @@ def kernel(constants="", small="100", large="100"):
 
 def cost(source, shape):
     if routes := split(source):
-        source = routes.get(shape, routes[OTHER_SHAPES]).source
+        source = route_for(routes, shape).source
     names = {}
     exec(source.files["kernel.py"], names)
     return names["cost"](shape)
