@@ -1,4 +1,4 @@
-"""Checked passes of one candidate: no call of it goes unchecked, and no input is used twice."""
+"""Checked passes of one candidate: each call in one is checked, and has an input that no kernel has seen."""
 
 import secrets
 import shlex

@@ -15,13 +15,14 @@ from harness.evaluate.channel import Message
 from harness.evaluate.clocks import waited_for_a_core
 from harness.evaluate.diagnostics import tool_errors
 from harness.evaluate.faults import CandidateFault
-from harness.evaluate.layout import Layout, Slot, build, raw_bytes, slots, tensors, unpickle
+from harness.evaluate.layout import Layout, Node, Slot, build, raw_bytes, slots, tensors, unpickle
 from harness.evaluate.processes.worker_handle import WorkerHandle, WorkerSpec
 from harness.evaluate.sandbox.tree import descendants
 from harness.problems.protocol import Tree
 
 SPIN_SECONDS = 0.2
 LARGE_BYTES = 256 << 20  # from this size on, a pass is worth freeing memory for
+WARM_UP_BELOW_SECONDS = 5e-3  # of a call on a GPU. Beside a longer one, a cold host is not noticed.
 _STAGED_BYTES = 1 << 30  # larger inputs are copied tensor by tensor, and not gathered first
 _ABSURD_SECONDS = 1e7  # sums of larger claims could overflow in the judge
 
@@ -60,6 +61,7 @@ class Session(WorkerHandle):
         self._shapes: set[str] = set()
         self._latest_shape = ""
         self._largest = 0  # of the passes since the buffer was made
+        self._used_input: Node | None = None  # of a quick call, if it is still whole in the buffer
 
     def load(self) -> None:
         with self._showing_build_errors():
@@ -87,7 +89,7 @@ class Session(WorkerHandle):
         collected = torch.zeros(layout.size - layout.input_bytes, dtype=torch.uint8, device=self.device)
         if self._is_short_of_memory() and (layout.size >= LARGE_BYTES or self._caches_much()):
             torch.cuda.empty_cache()  # what drawing and checking have left
-        shared_inputs, shared_outputs = self._prepare(layout, poison)
+        shared_inputs, shared_outputs = self._prepare(layout, poison, is_timed=not hold)
         copies = [(shared_inputs[start : start + len(part)], part) for start, part in staged]
         spin = SPIN_SECONDS if self._on_gpu else 0
         processes = [] if self._on_gpu else descendants(self.fork.pid)
@@ -114,6 +116,8 @@ class Session(WorkerHandle):
         changed = (
             None if all(_same(*pair) for pair in copies) else _read_inputs(shared_inputs.clone(), layout)
         )
+        if self._on_gpu and changed is None and claim < WARM_UP_BELOW_SECONDS * len(inputs):
+            self._used_input = layout.inputs[0]
         return Result(layout, outputs, collected, changed, reading, building)
 
     def still_holds(self, kept: Result) -> bool:
@@ -148,7 +152,7 @@ class Session(WorkerHandle):
         self._drop_buffer()
 
     def _drop_buffer(self) -> None:
-        buffer, self._buffer, self._largest = self._buffer, None, 0
+        buffer, self._buffer, self._largest, self._used_input = self._buffer, None, 0, None
         if buffer:
             buffer.close()
 
@@ -173,7 +177,9 @@ class Session(WorkerHandle):
                 fault.message = f"{fault.message}\n{tool_errors(self.printed(20_000))}".strip()
             raise
 
-    def _prepare(self, layout: Layout, poison: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    def _prepare(
+        self, layout: Layout, poison: bool = False, is_timed: bool = False
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         descriptors: tuple[int, ...] = ()
         if self._buffer and self._buffer.size < layout.size:
             self._release()
@@ -188,10 +194,9 @@ class Session(WorkerHandle):
             self._buffer.window(0, layout.input_bytes),
             self._buffer.window(layout.input_bytes, layout.size - layout.input_bytes),
         )
-        self.ask(
-            {"op": "prepare", "buffer_size": self._buffer.size, "layout": news, "poison": poison},
-            descriptors=descriptors,
-        )
+        warm_up, self._used_input = is_timed and self._used_input == layout.inputs[0], None
+        fields = {"buffer_size": self._buffer.size, "layout": news, "poison": poison, "warm_up": warm_up}
+        self.ask({"op": "prepare", **fields}, spin=SPIN_SECONDS * warm_up, descriptors=descriptors)
         return windows
 
     def _stage(self, inputs: Sequence[Tree], layout: Layout) -> list[tuple[int, torch.Tensor]]:

@@ -89,7 +89,7 @@ class Worker:
             torch.cuda.empty_cache()
         return {}
 
-    def prepare(self, buffer_size: int, layout: Message | None, poison: bool) -> Message:
+    def prepare(self, buffer_size: int, layout: Message | None, poison: bool, warm_up: bool) -> Message:
         if self._channel.descriptors:
             self._buffer = SharedBuffer(self._device, buffer_size, self._channel.descriptors.pop())
         poison_host(poison and self._device.type == "cpu")
@@ -106,6 +106,8 @@ class Worker:
             self._outputs = []
         # New objects every time: a kernel may have reshaped the last ones in place.
         self._inputs = [build(node, self._input, unpickle) for node in self._layout.inputs]
+        if warm_up:  # on the last pass's first input. After a wait, host code takes several times as long.
+            self._kernel(build(self._layout.inputs[0], self._placed_input, unpickle))
         if poison and self._device.type == "cuda":
             poison_gpu(self._layout.size)
         self._clock.synchronize()
