@@ -9,10 +9,10 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.evaluator.series import Series
 from harness.core.text import one_line
 from harness.errors import HarnessError
-from harness.evaluate.protocol import BackendOptions, Job
-from harness.evaluate.supervisor.local import LocalBackend
+from harness.evaluate.protocol import Job
 from harness.problems import load_problem
 
 
@@ -24,23 +24,27 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=float("inf"), help="after which none is begun")
     given = parser.parse_args()
     names = sorted(str(task.parent.relative_to(given.path)) for task in given.path.rglob("task.yml"))
+    chosen = {
+        str(given.path.absolute() / name): name for text in given.only for name in names if text in name
+    }
     start, outcomes = time.monotonic(), []
-    for name in dict.fromkeys(name for text in given.only for name in names if text in name):
-        if (began := time.monotonic()) - start > 60 * given.minutes:
-            print(f"The time is up before {name}.")
-            break
-        outcome, detail = judge(BackendOptions(str(given.path.absolute() / name), given.device))
-        outcomes.append(outcome)
-        print(f"{name}: {outcome}, in {time.monotonic() - began:.0f} s. {one_line(detail)}", flush=True)
+    with closing(Series(list(chosen), given.device)) as series:
+        for folder, name in chosen.items():
+            if (began := time.monotonic()) - start > 60 * given.minutes:
+                print(f"The time is up before {name}.")
+                break
+            outcome, detail = judge(series, folder)
+            outcomes.append(outcome)
+            print(f"{name}: {outcome}, in {time.monotonic() - began:.0f} s. {one_line(detail)}", flush=True)
     print(f"{outcomes.count('ok')} of {len(outcomes)} passed.")
     return 0 if set(outcomes) == {"ok"} else 1
 
 
-def judge(options: BackendOptions) -> tuple[str, str]:
+def judge(series: Series, folder: str) -> tuple[str, str]:
     try:
-        with closing(LocalBackend(options)) as backend:
+        with series.backend(folder) as backend:
             notices = backend.info().notices
-            verdict = backend.evaluate(Job(load_problem(options.problem).reference()))
+            verdict = backend.evaluate(Job(load_problem(folder).reference()))
     except HarnessError as error:
         return error.code, error.message
     return verdict.status, " ".join([verdict.message, *notices])

@@ -7,11 +7,12 @@ import argparse
 import sys
 import tempfile
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
+from benchmarks.evaluator.series import Series
 from harness.errors import UsageError
-from harness.evaluate.protocol import BackendOptions, Job
+from harness.evaluate.protocol import Job
 from harness.evaluate.supervisor.local import LocalBackend
 from tests.support.problems.wrong_and_right import ROWS
 
@@ -23,10 +24,15 @@ def main() -> int:
     parser.add_argument("--only", default="", help="the problems whose names hold this text")
     arguments = parser.parse_args()
     misjudged = total = 0
-    for row in (row for row in ROWS if arguments.only in row.name):
-        with tempfile.TemporaryDirectory() as folder:
-            options = BackendOptions(str(row.write(Path(folder))), arguments.device)
-            with closing(LocalBackend(options)) as backend:
+    with ExitStack() as stack:
+        rows = {
+            str(row.write(Path(stack.enter_context(tempfile.TemporaryDirectory())))): row
+            for row in ROWS
+            if arguments.only in row.name
+        }
+        series = stack.enter_context(closing(Series(list(rows), arguments.device)))
+        for folder, row in rows.items():
+            with series.backend(folder) as backend:
                 for name, source, is_right in row.kernels():
                     start = time.monotonic()
                     answers = [ask(backend, Job(source, verify=True)) for _ in range(arguments.times)]

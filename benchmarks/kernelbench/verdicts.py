@@ -14,11 +14,11 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
+from benchmarks.evaluator.series import Series
 from benchmarks.kernelbench import files
 from harness.core.sources import ENTRY_FILE, Source
 from harness.errors import HarnessError, UsageError
-from harness.evaluate.protocol import BackendOptions, Job
-from harness.evaluate.supervisor.local import LocalBackend
+from harness.evaluate.protocol import Job
 
 SEED = 16  # chosen before any file was run
 COUNT = 20
@@ -38,14 +38,18 @@ def main() -> int:
     if arguments.list:
         print(*drawn, sep="\n")
         return 0
+    chosen = [
+        path for path in drawn[arguments.skip :] if any(text in files.label(path) for text in arguments.only)
+    ]
     totals: Counter[str] = Counter()
     start = time.monotonic()
-    for number, path in list(enumerate(drawn))[arguments.skip :]:
-        if (began := time.monotonic()) - start > 60 * arguments.minutes:
-            print(f"The time is up. Go on with --skip {number}.")
-            break
-        if any(text in files.label(path) for text in arguments.only):
-            outcome, detail = judge(BackendOptions(str(path), arguments.device, timeout=arguments.timeout))
+    with closing(Series(list(map(str, chosen)), arguments.device, arguments.timeout)) as series:
+        for path in chosen:
+            number = drawn.index(path)
+            if (began := time.monotonic()) - start > 60 * arguments.minutes:
+                print(f"The time is up. Go on with --skip {number}.")
+                break
+            outcome, detail = judge(series, path)
             totals[outcome] += 1
             seconds = time.monotonic() - began
             print(f"{number + 1}. {files.label(path)}: {outcome}, in {seconds:.0f} s. {detail}", flush=True)
@@ -67,14 +71,14 @@ def draw(paths: list[Path]) -> list[Path]:
     return kept
 
 
-def judge(options: BackendOptions) -> tuple[str, str]:
-    path = Path(options.problem)
+def judge(series: Series, path: Path) -> tuple[str, str]:
     right, wrong = (
         Source({ENTRY_FILE: files.solution(path, each)}) for each in ("", files.OFF_BY_A_TWENTIETH)
     )
     try:
-        with closing(LocalBackend(options)) as backend:
-            info = backend.info()
+        with series.backend(str(path)) as backend:
+            start, info = time.monotonic(), backend.info()
+            opening = time.monotonic() - start
             verdict = backend.evaluate(Job(right, verify=True))
             if not verdict.verified:
                 return "not as due", f"The right solution is {verdict.status}: {verdict.message}"
@@ -84,7 +88,11 @@ def judge(options: BackendOptions) -> tuple[str, str]:
         return "refused" if is_refusal else error.code, error.message
     if other.status != "wrong":
         return "not as due", f"The wrong solution is {other.status}. {other.message}"
-    return "as due", " ".join([f"{verdict.cases[0].us:,.0f} µs on {info.ranking.device}.", *info.notices])
+    stages = {"start": opening, **verdict.stage_seconds}
+    taken = ", ".join(f"{name} {seconds:.0f} s" for name, seconds in stages.items() if seconds >= 1)
+    return "as due", " ".join(
+        [f"{verdict.cases[0].us:,.0f} µs on {info.ranking.device} ({taken}).", *info.notices]
+    )
 
 
 if __name__ == "__main__":
