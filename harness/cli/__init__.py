@@ -45,6 +45,7 @@ _PANELS: dict[str, dict[str, Any]] = {
         "evaluate": candidates.evaluate,
         "compile": candidates.compile_,
         "compare": candidates.compare,
+        "compose": candidates.compose,
         "submit": candidates.submit,
         "tune": searching.tune,
         "profile": candidates.profile,

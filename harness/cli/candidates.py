@@ -16,6 +16,7 @@ from harness.cli.common import (
     emit,
     evaluating,
     lab_of,
+    record_of,
     resolve_ids,
     settings_of,
 )
@@ -48,6 +49,14 @@ def _source_of(ctx: typer.Context, path_or_id: str) -> Source:
         return Source.read(path)
     with archive_of(ctx) as archive:
         return archive.source(archive.history().resolve(path_or_id))
+
+
+def _check_new_folder(path: Path) -> None:
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise UsageError(
+            "not_empty", f"{path} is not an empty folder. Name a new one, so that nothing is overwritten."
+        )
+    check_destination(path, folder=True)
 
 
 def emit_verdict(as_json: bool, record: Record, history: History | None = None) -> None:
@@ -105,12 +114,8 @@ def next_(
     """Take the sampler's next assignment, for an outside agent or a person."""
     from harness.search.outside import next_assignment
 
-    if to and to.exists() and (not to.is_dir() or any(to.iterdir())):
-        raise UsageError(
-            "not_empty", f"{to} is not an empty folder. Name a new one, so that nothing is overwritten."
-        )
     if to:
-        check_destination(to, folder=True)
+        _check_new_folder(to)
     with lab_of(ctx) as lab:
         handout = next_assignment(lab, settings_of(ctx).random_seed, to)
     how = f"harness submit {shlex.quote(str(to or 'PATH'))} --assignment {handout.assignment} --note TEXT"
@@ -207,6 +212,33 @@ def compare(
     emit(as_json, {"results": results}, "\n".join(lines))
     if any(pairing.failure for pairing in pairings):
         raise typer.Exit(1)
+
+
+def compose(
+    ctx: typer.Context,
+    base: PathOrId,
+    choices: Annotated[
+        list[str], typer.Argument(metavar="CASE=ID...", help="ID takes the shapes of the cases named so.")
+    ],
+    to: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    as_json: Json = False,
+) -> None:
+    """Write a kernel that gives some shapes to other candidates. Measures and archives nothing."""
+    from harness.search.composer import chosen
+
+    _check_new_folder(to)
+    source, parts = _source_of(ctx, base), []
+    with archive_of(ctx) as archive:
+        for choice in choices:
+            text, _, candidate = choice.rpartition("=")
+            if not text:
+                raise UsageError("usage", f"Write {choice!r} as CASE=ID, such as 2x4096=f396bb9b.")
+            record = record_of(archive.history(), candidate, None)
+            parts.append((text, record, archive.source(record.id)))
+    source = chosen.compose(source, parts)
+    source.write(to)
+    text = f"Wrote {source.id[:8]}. Check and archive it with: harness submit {shlex.quote(str(to))}"
+    emit(as_json, {"id": source.id, "path": str(to.absolute())}, text)
 
 
 @evaluating

@@ -16,7 +16,7 @@ import typer
 from harness.core.codec import to_json
 from harness.core.events import Attempt, Measurement
 from harness.core.notation import READERS
-from harness.core.records import Ranking
+from harness.core.records import Ranking, Record
 from harness.core.text import inert
 from harness.core.text import tell as tell
 from harness.errors import HarnessError, UsageError
@@ -127,6 +127,17 @@ def archive_of(ctx: typer.Context) -> "Archive":
     from harness.archive import Archive
 
     return Archive(workspace_of(ctx).candidates)
+
+
+def record_of(history: History, candidate: str, ranking_name: str | None) -> Record:
+    """In the ranking that is named; or else in the usual one, or in any other that has it."""
+    source_id = history.resolve(candidate)
+    chosen = choose_ranking(history, history.site, ranking_name)
+    rankings = [chosen] if ranking_name else [chosen, *history.rankings()]
+    found = (history.record(ranking.name, source_id) for ranking in rankings if ranking)
+    if (record := next(filter(None, found), None)) is None:
+        raise HarnessError("not_measured", f"{source_id} has no result in that ranking. Leave --ranking out.")
+    return record
 
 
 def resolve_ids(ctx: typer.Context, *prefixes: str) -> list[str]:

@@ -14,15 +14,14 @@ from harness.cli.common import (
     check_destination,
     choose_ranking,
     emit,
+    record_of,
     spare_kernel,
     workspace_of,
     write_out,
 )
 from harness.core.files import kept_notice, write_keeping
-from harness.core.records import Record
 from harness.core.text import inert
 from harness.errors import HarnessError, UsageError
-from harness.results.history import History
 from harness.views import tables
 from harness.views.conversation import conversation_of, with_notes
 from harness.views.log import log_view
@@ -66,17 +65,6 @@ def leaderboard(
         emit(as_json, shown, lambda: tables.leaderboard_view(history, ranking, shown))
 
 
-def _record_of(history: History, candidate: str, ranking_name: str | None) -> Record:
-    """In the ranking that is named; or else in the usual one, or in any other that has it."""
-    source_id = history.resolve(candidate)
-    chosen = choose_ranking(history, history.site, ranking_name)
-    rankings = [chosen] if ranking_name else [chosen, *history.rankings()]
-    found = (history.record(ranking.name, source_id) for ranking in rankings if ranking)
-    if (record := next(filter(None, found), None)) is None:
-        raise HarnessError("not_measured", f"{source_id} has no result in that ranking. Leave --ranking out.")
-    return record
-
-
 def show(
     ctx: typer.Context,
     candidate: CandidateId,
@@ -97,7 +85,7 @@ def show(
         )
     with archive_of(ctx) as archive:
         history = archive.history()
-        record = _record_of(history, candidate, ranking_name)
+        record = record_of(history, candidate, ranking_name)
         document, text = with_notes(record, history), ""
         if with_source:
             source = archive.source(record.id)
@@ -121,7 +109,7 @@ def log(
     """The assignment that made a candidate: brief, tool calls, results, closing note and cost."""
     with archive_of(ctx) as archive:
         history = archive.history()
-    record = _record_of(history, candidate, None)
+    record = record_of(history, candidate, None)
     talk = conversation_of(history, record.id, workspace_of(ctx).logs)
     document = {
         "id": record.id,
