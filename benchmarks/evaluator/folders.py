@@ -43,11 +43,13 @@ def main() -> int:
 def judge(series: Series, folder: str) -> tuple[str, str]:
     try:
         with series.backend(folder) as backend:
-            notices = backend.info().notices
-            verdict = backend.evaluate(Job(load_problem(folder).reference()))
+            info, problem = backend.info(), load_problem(folder)
+            # Far behind a leader, a kernel gets the fewest passes. Its times do not matter here.
+            leader_us = {case.name: 1e-3 for case in problem.benchmarks(info.ranking.device_type)}
+            verdict = backend.evaluate(Job(problem.reference(), leader_us=leader_us))
     except HarnessError as error:
         return error.code, error.message
-    return verdict.status, " ".join([verdict.message, *notices])
+    return verdict.status, " ".join([verdict.message, *info.notices])
 
 
 if __name__ == "__main__":

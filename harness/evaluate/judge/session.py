@@ -116,7 +116,7 @@ class Session(WorkerHandle):
         changed = (
             None if all(_same(*pair) for pair in copies) else _read_inputs(shared_inputs.clone(), layout)
         )
-        if self._on_gpu and changed is None and claim < WARM_UP_BELOW_SECONDS * len(inputs):
+        if self._on_gpu and changed is None and claim + hold < WARM_UP_BELOW_SECONDS * len(inputs):
             self._used_input = layout.inputs[0]
         return Result(layout, outputs, collected, changed, reading, building)
 
