@@ -87,7 +87,10 @@ def _profile(context: JudgeContext, checked: CheckedCalls, case: Case, kernel: s
     roofline = f", {us / floor:.1f} times the roofline of {floor:,.1f} µs" if floor else ""
     yield f"{case.name}: {us:,.1f} µs a call{roofline}."
     trace = from_json(_Trace, _show(context, checked, case, {"op": "trace"}))
-    what = "launches keep the GPU busy" if on_gpu else "PyTorch operations run"
+    if trace.count == 1:
+        what = "launch keeps the GPU busy" if on_gpu else "PyTorch operation runs"
+    else:
+        what = "launches keep the GPU busy" if on_gpu else "PyTorch operations run"
     yield f"In one traced call, {trace.count} {what} for {trace.busy_us:,.1f} µs:"
     yield from (_describe(row, trace.busy_us) for row in trace.rows)
     if (rest := trace.busy_us - sum(row.us for row in trace.rows)) > NEGLIGIBLE * trace.busy_us:
