@@ -21,6 +21,7 @@ from harness.cli.common import (
     settings_of,
 )
 from harness.core.codec import to_json
+from harness.core.compositions import split
 from harness.core.notation import from_home
 from harness.core.probes import COSTLIEST, Findings, Probe
 from harness.core.records import Record
@@ -237,8 +238,10 @@ def compose(
             parts.append((text, record, archive.source(record.id)))
     source = chosen.compose(source, parts)
     source.write(to)
-    text = f"Wrote {source.id[:8]}. Check and archive it with: harness submit {shlex.quote(str(to))}"
-    emit(as_json, {"id": source.id, "path": str(to.absolute())}, text)
+    routes = {shape or "other shapes": part.source.id for shape, part in (split(source) or {}).items()}
+    lines = [f"  {part[:8]}  {shape}" for shape, part in routes.items()]
+    lines.append(f"Wrote {source.id[:8]}. Check and archive it with: harness submit {shlex.quote(str(to))}")
+    emit(as_json, {"id": source.id, "path": str(to.absolute()), "routes": routes}, "\n".join(lines))
 
 
 @evaluating

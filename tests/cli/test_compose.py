@@ -25,6 +25,7 @@ def test_each_shape_goes_to_the_last_kernel_named_for_it_and_nothing_nests(night
     )
     routes = {OTHER_SHAPES: Source.read(BASE).id[:8], "60x1024x1024": "1c09b4b4", "2x4096x4096": "f396bb9b"}
     assert routes_in(first) == routes and made["id"] == Source.read(first).id
+    assert made["routes"]["2x4096x4096"].startswith("f396bb9b")
 
     harness(night, "compose", first, "20x32=1c09b4b4", "--to", second)
     assert routes_in(second) == routes | {"20x32x32": "1c09b4b4"}
