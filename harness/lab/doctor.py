@@ -13,6 +13,7 @@ from harness.agent.setup import check_setup, model_warnings, probe_models
 from harness.agent.tools.references import References
 from harness.archive import Archive
 from harness.config import Settings
+from harness.core.records import Pairing
 from harness.core.statuses import PASSED
 from harness.errors import HarnessError
 from harness.evaluate.backends import open_backend
@@ -84,13 +85,24 @@ def _device(workspace: Workspace, settings: Settings, say: Callable[[str], None]
         with closing(open_backend(settings.backend, options, cache(say), say)) as backend:
             info = backend.info()
             largest = max(problem.benchmarks(info.ranking.device_type), key=lambda case: case.least_bytes)
-            verdict = backend.evaluate(Job(problem.reference(), cases=(largest.name,)))
+            reference, cases = problem.reference(), (largest.name,)
+            verdict, pairing = backend.evaluate(Job(reference, cases=cases)), Pairing()
+            # Two workers need more of a GPU's memory than one, and no kernel takes the lead without them.
+            if (
+                verdict.status in PASSED
+                and info.ranking.device_type == "cuda"
+                and not (info.queued or info.rationed)
+            ):
+                pairing = backend.compare(reference, reference, cases, 1)
     except HarnessError as error:
         return Check("device", False, error.message)
     if verdict.status not in PASSED:
         return Check(
             "device", False, f"The reference of {problem.name} is {verdict.status}: {verdict.message}"
         )
+    if failure := pairing.failure:
+        ending = f"but a pairing on {largest.name} is {failure.status}: {failure.message}"
+        return Check("device", False, f"The reference of {problem.name} runs alone, {ending}")
     versions = ", ".join(f"{name} {version}" for name, version in info.environment.versions.items())
     found = f"{info.slots} × {info.ranking.device} runs the reference of {problem.name} ({versions})."
     return Check("device", True, " ".join([found, *info.notices]))

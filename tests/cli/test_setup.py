@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,9 +15,11 @@ import torch
 from harness.agent.tools import references
 from harness.cli import app
 from harness.config import Settings, load_settings
+from harness.core.records import Environment, Pairing, Ranking, Verdict
 from harness.errors import UsageError
 from harness.evaluate.backends.modal import ModalFleet
 from harness.evaluate.judge import device
+from harness.evaluate.protocol import BackendInfo
 from harness.lab import doctor
 from harness.local_state import LocalState
 from harness.workspace import Workspace
@@ -83,6 +86,18 @@ def test_doctor_names_a_missing_header_and_ninja(tmp_path, monkeypatch):
     (tmp_path / "Python.h").touch()
     (tmp_path / "ninja").touch(0o755)
     assert {"Python.h", "ninja"} <= {check.name for check in doctor._compilers() if check.ok}
+
+
+@pytest.mark.parametrize(("queued", "ok"), [(False, False), (True, True)])
+def test_doctor_fails_on_a_gpu_with_room_for_one_worker_only(tmp_path, monkeypatch, queued, ok):
+    """A scripted GPU."""
+    info = BackendInfo(Ranking("qr_v2", "", "strict", "", "GPU", "cuda"), Environment(), 1, queued=queued)
+    backend = Mock(info=lambda: info, evaluate=lambda job: Verdict("partial"))
+    backend.compare.return_value = Pairing(failure=Verdict("inconclusive", "CUDA out of memory."))
+    monkeypatch.setattr(doctor, "open_backend", lambda *_: backend)
+    check = doctor._device(Workspace(tmp_path), Settings(), print)
+    assert check.ok == ok
+    assert ok or "640x512 dense is inconclusive: CUDA out of memory." in check.detail
 
 
 def test_doctor_fails_on_a_damaged_archive(tmp_path):
