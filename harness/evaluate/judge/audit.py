@@ -17,6 +17,7 @@ from harness.evaluate.layout import Layout, Slot, build, unpickle
 CLAIM_SHARE = 0.03  # of the claim, which the judge's clock may exceed it by
 SLACK_SECONDS = 100e-6
 _CALIBRATION_PASSES = 7
+_CALIBRATION_COPIES = 3  # of a pass: in the judge, in the shared buffer and in the worker
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Auditor:
     def overhead(self, layout: Layout, suspect: Session, afresh: bool = False) -> Overhead:
         key = len(layout.inputs), layout.input_bytes, layout.size
         if afresh or key not in self._overheads:
+            suspect.make_room(_CALIBRATION_COPIES * layout.size)
             suspect.fork.pause()  # or it could make the overhead seem larger
             self._device.require_quiet()
             self._overheads[key] = self._calibrate(layout)

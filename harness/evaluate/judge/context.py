@@ -36,9 +36,11 @@ class JudgeContext:
         self._requests = requests
         self._assurance = self._test_the_check()
         largest = max((case.least_bytes for case in self.timed()), default=0)
-        self._buffer_bytes = max(largest + (1 << 20), 3 * METHODS[self.device.type].pass_bytes)
+        pass_bytes = METHODS[self.device.type].pass_bytes
+        self._buffer_bytes = max(largest + (1 << 20), 3 * pass_bytes)
         self.device.reserve(10 * self._buffer_bytes)
-        self._auditor = Auditor(self.device, self._session(empty))
+        # Its buffer starts small, since it stays beside those of the candidates.
+        self._auditor = Auditor(self.device, self._session(empty, pass_bytes))
 
     def info(self) -> BackendInfo:
         problem, device = self.problem, self.device
@@ -71,7 +73,7 @@ class JudgeContext:
     @contextmanager
     def start(self, spec: WorkerSpec, failure_dir: str = "", label: str = "") -> Iterator[CheckedCalls]:
         """Its worker is starting, and has not loaded the candidate yet."""
-        with closing(self._session(spec)) as session:
+        with closing(self._session(spec, self._buffer_bytes)) as session:
             yield CheckedCalls(session, self.oracle, self.problem.keeps_input, failure_dir, label)
 
     def stopwatch(self, checked: CheckedCalls, case: Case) -> Stopwatch:
@@ -87,5 +89,5 @@ class JudgeContext:
                 raise MachineFault(refusal.message) from None
             raise
 
-    def _session(self, spec: WorkerSpec) -> Session:
-        return Session(self._requests, spec, self.device.torch_device, self._buffer_bytes)
+    def _session(self, spec: WorkerSpec, buffer_bytes: int) -> Session:
+        return Session(self._requests, spec, self.device.torch_device, buffer_bytes)

@@ -147,6 +147,11 @@ class Session(WorkerHandle):
         if self._buffer and self._largest >= LARGE_BYTES and self._is_short_of_memory():
             self._release()
 
+    def make_room(self, size: int) -> None:
+        """Gives back the memory of the case in hand too, if fewer bytes than these are free."""
+        if self._buffer and self._on_gpu and torch.cuda.mem_get_info(self.device)[0] < size:
+            self._release()
+
     def _release(self) -> None:
         self.ask({"op": "release"})
         self._drop_buffer()

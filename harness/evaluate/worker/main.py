@@ -29,7 +29,7 @@ from harness.evaluate.worker.poison import poison_gpu, poison_host
 from harness.problems.protocol import Tree
 
 SPIN_SECONDS = 0.02
-LARGE_OUTPUT_BYTES = 1 << 30  # beyond this, a pass's outputs are dropped before the next pass
+LARGE_OUTPUT_BYTES = 256 << 20  # beyond this, a pass's outputs are dropped before the next pass
 
 
 class Worker:
@@ -104,6 +104,7 @@ class Worker:
             self._outputs = self._warm_allocator()
         if self._has_large_outputs() and not self._is_empty:
             self._outputs = []
+            self._warm_allocator()  # again, since a kept output may have taken the only spare
         # New objects every time: a kernel may have reshaped the last ones in place.
         self._inputs = [build(node, self._input, unpickle) for node in self._layout.inputs]
         if warm_up:  # on the last pass's first input. After a wait, host code takes several times as long.

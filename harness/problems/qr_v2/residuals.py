@@ -9,6 +9,8 @@ from harness.problems.qr_v2.cases import EPS, ORTHOGONALITY_FACTOR, RESIDUAL_FAC
 
 # Elements per slice of a batch: about 2 GiB of FP64 temporaries on a GPU, and within the caches on a CPU.
 _SLICE = {"cuda": 2**26, "cpu": 2**17}
+_SMALL_SLICE = 2**23  # on a GPU with less than _AMPLE_BYTES free
+_AMPLE_BYTES = 8 << 30
 
 
 def fast_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
@@ -17,7 +19,8 @@ def fast_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
     Outputs that are not finite, or whose reflectors are too far from orthogonal to multiply safely in
     blocks, get NaN. Nothing here waits for the device.
     """
-    size = max(1, _SLICE[a.device.type] // a.shape[-1] ** 2)
+    is_tight = a.is_cuda and a.numel() > _SMALL_SLICE and torch.cuda.mem_get_info(a.device)[0] < _AMPLE_BYTES
+    size = max(1, (_SMALL_SLICE if is_tight else _SLICE[a.device.type]) // a.shape[-1] ** 2)
     results = []
     for a_slice, h_slice, tau_slice in zip(a.split(size), h.split(size), tau.split(size), strict=True):
         q, safe = _form_q(h_slice, tau_slice)
