@@ -112,8 +112,8 @@ from .model import RMSNorm
 norm = RMSNorm(16)
 for length in range(1, 9):
     norm(torch.ones(length, 16)).sum().backward()
-    with torch.no_grad():
-        norm(torch.ones(1, 16))
+    with torch.no_grad():  # the kind that takes longer is kept, and on a busy machine that may be either
+        norm(torch.ones(length, 16))
 """
 
 
