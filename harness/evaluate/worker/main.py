@@ -100,11 +100,12 @@ class Worker:
             known = self._deliveries.pop(key, None)
             self._delivery = known or OutputWriter(self._buffer, self._layout.outputs)
             self._deliveries = dict([*self._deliveries.items(), (key, self._delivery)][-2:])
-            self._outputs = []
-            self._outputs = self._warm_allocator()
         if self._has_large_outputs() and not self._is_empty:
             self._outputs = []
-            self._warm_allocator()  # again, since a kept output may have taken the only spare
+            self._warm_allocator()  # before every pass, since a kept output may have taken the only spare
+        elif layout:
+            self._outputs = []
+            self._outputs = self._warm_allocator()
         # New objects every time: a kernel may have reshaped the last ones in place.
         self._inputs = [build(node, self._input, unpickle) for node in self._layout.inputs]
         if warm_up:  # on the last pass's first input. After a wait, host code takes several times as long.
