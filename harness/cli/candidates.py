@@ -21,7 +21,7 @@ from harness.cli.common import (
     settings_of,
 )
 from harness.core.codec import to_json
-from harness.core.compositions import split
+from harness.core.compositions import join
 from harness.core.notation import from_home
 from harness.core.probes import COSTLIEST, Findings, Probe
 from harness.core.records import Record
@@ -228,17 +228,18 @@ def compose(
     from harness.search.composer import chosen
 
     _check_new_folder(to)
-    source, parts = _source_of(ctx, base), []
+    others, named = _source_of(ctx, base), []
     with archive_of(ctx) as archive:
         for choice in choices:
             text, _, candidate = choice.rpartition("=")
             if not text:
                 raise UsageError("usage", f"Write {choice!r} as CASE=ID, such as 2x4096=f396bb9b.")
             record = record_of(archive.history(), candidate, None)
-            parts.append((text, record, archive.source(record.id)))
-    source = chosen.compose(source, parts)
+            named.append((text, record, archive.source(record.id)))
+    parts = chosen.routes_of(others, named)
+    source = join(parts)
     source.write(to)
-    routes = {shape or "other shapes": part.source.id for shape, part in (split(source) or {}).items()}
+    routes = {shape or "other shapes": part.source.id for shape, part in parts.items()}
     lines = [f"  {part[:8]}  {shape}" for shape, part in routes.items()]
     lines.append(f"Wrote {source.id[:8]}. Check and archive it with: harness submit {shlex.quote(str(to))}")
     emit(as_json, {"id": source.id, "path": str(to.absolute()), "routes": routes}, "\n".join(lines))

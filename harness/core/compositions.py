@@ -96,6 +96,16 @@ def split(source: Source) -> dict[str, Part] | None:
         return None
 
 
+def parts_of(source: Source, idea: str = "") -> dict[str, Part]:
+    """What it runs on each shape. A composition is taken apart, so that none is nested."""
+    return split(source) or {OTHER_SHAPES: Part(part_name(idea, source), source)}
+
+
+def part_name(idea: str, source: Source) -> str:
+    words = re.findall(r"[a-z][a-z0-9]*", idea.lower())
+    return f"{'_'.join(words)[:40] or 'part'}_{source.id[:8]}"
+
+
 def _dispatcher(names: Mapping[str, str]) -> str:
     loaders = "".join(_LOADER.format(name=name) for name in sorted(set(names.values())))
     rows = "".join(f"    {_key(shape)}: {name},  # {shape}\n" for shape, name in names.items() if shape)

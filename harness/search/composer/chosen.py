@@ -1,17 +1,17 @@
-"""Joins the kernels that a user has chosen, whether or not each is the fastest on its shapes."""
+"""Gives shapes to the kernels that a user has chosen, whether or not each is the fastest there."""
 
 from collections.abc import Sequence
 
-from harness.core.compositions import OTHER_SHAPES, Part, is_routable, join, route_for, split
+from harness.core.compositions import Part, is_routable, parts_of, route_for
 from harness.core.records import Record
 from harness.core.sources import Source
 from harness.errors import UsageError
 from harness.problems.matching import match_timed
 
 
-def compose(base: Source, choices: Sequence[tuple[str, Record, Source]]) -> Source:
+def routes_of(base: Source, choices: Sequence[tuple[str, Record, Source]]) -> dict[str, Part]:
     """Each choice takes the shapes of its timed cases whose names hold the text. A later one wins."""
-    routes = _routes(base)
+    routes = parts_of(base)
     for text, record, source in choices:
         if record.status != "ok":
             raise UsageError(
@@ -21,10 +21,5 @@ def compose(base: Source, choices: Sequence[tuple[str, Record, Source]]) -> Sour
         for name in match_timed([text], list(shapes)):
             if not is_routable(shapes[name]):
                 raise UsageError("unknown_case", f"{name} has no tensor, so no shape to choose a kernel by.")
-            routes[shapes[name]] = route_for(_routes(source), shapes[name])
-    return join(routes)
-
-
-def _routes(source: Source) -> dict[str, Part]:
-    """A composition is taken apart, so that none is nested."""
-    return split(source) or {OTHER_SHAPES: Part(f"part_{source.id[:8]}", source)}
+            routes[shapes[name]] = route_for(parts_of(source), shapes[name])
+    return routes

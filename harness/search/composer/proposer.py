@@ -1,12 +1,19 @@
 """Joins the verified winners of different shapes into one candidate."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from harness.core.background import in_background
-from harness.core.compositions import OTHER_SHAPES, Part, is_routable, join, route_for, split
+from harness.core.compositions import (
+    OTHER_SHAPES,
+    Part,
+    is_routable,
+    join,
+    part_name,
+    parts_of,
+    route_for,
+)
 from harness.core.events import Assignment, Comparison
 from harness.core.records import Record
 from harness.core.sources import Source
@@ -147,15 +154,13 @@ def _pairs_dispute(faster: str, slower: str, cases: tuple[str, ...], evidence: E
 
 
 def _routes(record: Record, evidence: Evidence) -> dict[str, _Choice]:
-    """What a candidate runs on each shape, so that compositions never nest."""
-    source = evidence.source(record.id)
-    parts = split(source) or {OTHER_SHAPES: Part(_folder(record.idea, source), source)}
+    """What a candidate runs on each shape, and the record that vouches for it."""
     routes = {}
-    for shape, part in parts.items():
+    for shape, part in parts_of(evidence.source(record.id), record.idea).items():
         parent = evidence.history.record(evidence.ranking.name, part.source.id) or record
         idea = parent.idea if parent.id == part.source.id else part.name.rpartition("_")[0]
         # A contest's rules may ban words in file names, and an idea's name is free text.
-        folder = _folder("" if evidence.rules else idea, part.source)
+        folder = part_name("" if evidence.rules else idea, part.source)
         routes[shape] = _Choice(Part(folder, part.source), parent)
     return routes
 
@@ -186,8 +191,3 @@ def _build(routes: Mapping[str, _Choice], expected_us: float) -> _Composition:
     note = "; ".join(f"{parent[:8]} for {', '.join(listed)}" for parent, listed in shapes.items())
     source = join({shape: choice.part for shape, choice in routes.items()})
     return _Composition(source, tuple(shapes), f"Joins {note}.", expected_us)
-
-
-def _folder(idea: str, source: Source) -> str:
-    words = re.findall(r"[a-z][a-z0-9]*", idea.lower())
-    return f"{'_'.join(words)[:40] or 'part'}_{source.id[:8]}"
