@@ -51,7 +51,7 @@ class Session(WorkerHandle):
     def __init__(self, requests: socket.socket, spec: WorkerSpec, device: torch.device, reserve: int) -> None:
         self.device = device
         self._on_gpu = device.type == "cuda"
-        if self._is_short_of_memory() and self._caches_much():
+        if self._caches_much() and self._is_short_of_memory():
             torch.cuda.empty_cache()
         super().__init__(requests, spec)
         self.interpreted = False
@@ -87,7 +87,7 @@ class Session(WorkerHandle):
         self._latest_shape = shape
         staged = self._stage(inputs, layout)
         collected = torch.zeros(layout.size - layout.input_bytes, dtype=torch.uint8, device=self.device)
-        if self._is_short_of_memory() and (layout.size >= LARGE_BYTES or self._caches_much()):
+        if (layout.size >= LARGE_BYTES or self._caches_much()) and self._is_short_of_memory():
             torch.cuda.empty_cache()  # what drawing and checking have left
         shared_inputs, shared_outputs = self._prepare(layout, poison, is_timed=not hold)
         copies = [(shared_inputs[start : start + len(part)], part) for start, part in staged]
@@ -169,8 +169,11 @@ class Session(WorkerHandle):
 
     def _caches_much(self) -> bool:
         """More than the judge ever reserves. A reference with small inputs may have huge intermediates."""
-        unused = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return unused > torch.cuda.mem_get_info(self.device)[1] / 4
+        if not self._on_gpu:
+            return False
+        sizes = torch.cuda.memory_stats_as_nested_dict(self.device)
+        unused: int = sizes["reserved_bytes"]["all"]["current"] - sizes["allocated_bytes"]["all"]["current"]
+        return unused > int(torch.cuda.get_device_properties(self.device).total_memory) / 4
 
     @contextmanager
     def _showing_build_errors(self) -> Iterator[None]:

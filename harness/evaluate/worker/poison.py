@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import torch
 
+from harness.evaluate.buffers import checked, driver
+
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # not every C library has it
 _M_PERTURB = -6
 _ALL_ONES = 0x100  # glibc fills with the complement of the low byte, and takes 0 for "off"
@@ -27,15 +29,9 @@ def poison_gpu(pass_bytes: int) -> None:
     with suppress(torch.OutOfMemoryError):
         for size in (_SMALL_BLOCK, _LARGE_BLOCK):  # so that neither pool is empty
             torch.empty(size, dtype=torch.uint8, device="cuda")
-        sizes = []
-        for segment in torch.cuda.memory_snapshot():
-            if segment["stream"] == stream and not any(segment["segment_pool_id"]):  # a graph's is its own
-                most = _SMALL_BLOCK if segment["segment_type"] == "small" else segment["total_size"]
-                for block in segment["blocks"]:
-                    if block["state"] == "inactive":
-                        whole, rest = divmod(block["size"], most)
-                        sizes += [most] * whole + [rest] * bool(rest)
-        # The allocator gives the smallest block that fits, so these requests take each one in turn.
-        blocks = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sorted(sizes, reverse=True)]
-        for block in blocks:
-            block[: max(_LARGE_BLOCK, 4 * pass_bytes)].fill_(0xFF)
+    for segment in torch.cuda.memory_snapshot():
+        if segment["stream"] == stream and not any(segment["segment_pool_id"]):  # a graph's is its own
+            for block in segment["blocks"]:
+                if block["state"] == "inactive":
+                    size = min(block["size"], max(_LARGE_BLOCK, 4 * pass_bytes))
+                    checked(driver().cuMemsetD32Async(block["address"], 0xFFFFFFFF, size // 4, stream))
