@@ -3,7 +3,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness.problems import load_problem
@@ -45,6 +45,7 @@ def test_geqrf_passes_every_case(device_type, monkeypatch):
 
 
 @given(n=st.integers(1, 70), seed=st.integers(0, 1000))
+@example(n=150, seed=3)  # three strips of QᵀQ
 def test_the_blocked_check_equals_the_definition(n, seed):
     a, h, tau = factored(2, n, seed)
     h += 1e-4 * a

@@ -10,6 +10,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -119,7 +120,7 @@ class Device:
         if not self.on_gpu:
             return size / 2e12
         beyond_cache = max(0, size - 2 * int(self._properties.L2_cache_size))
-        return max(size / (10 * self._peak()), beyond_cache / (1.5 * self._peak()))
+        return max(size / (10 * self._peak), beyond_cache / (1.5 * self._peak))
 
     def require_quiet(self) -> None:
         """The canary: like steps take like times, unless the GPU turns to another process between them."""
@@ -183,6 +184,7 @@ class Device:
         values = {name: getattr(self._properties, name) for name in dir(self._properties) if name[0] != "_"}
         return {name: value for name, value in values.items() if isinstance(value, int | str)}
 
+    @cached_property
     def _peak(self) -> float:
         """The rated bandwidth, since a measured one is too low if the GPU was busy."""
         properties = self._properties

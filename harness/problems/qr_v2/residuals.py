@@ -11,6 +11,8 @@ from harness.problems.qr_v2.cases import EPS, ORTHOGONALITY_FACTOR, RESIDUAL_FAC
 _SLICE = {"cuda": 2**26, "cpu": 2**17}
 _SMALL_SLICE = 2**23  # on a GPU with less than _AMPLE_BYTES free
 _AMPLE_BYTES = 8 << 30
+_STRIPS = 4  # thinner ones would leave a GPU's SMs idle
+_LEAST_STRIP = {"cuda": 128, "cpu": 64}
 
 
 def fast_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
@@ -44,9 +46,7 @@ def margin(n: int) -> float:
 
 def norm(x: Tensor) -> Tensor:
     """The matrix 1-norm. It may overwrite `x`."""
-    # On a GPU the fused reduction saves a pass over memory. On a CPU it is not vectorised.
-    sums: Tensor = torch.linalg.vector_norm(x, 1, dim=1) if x.is_cuda else x.abs_().sum(dim=1)
-    return sums.amax(dim=1)
+    return _absolute_sums(x, 1).amax(dim=1)
 
 
 def _shares(a: Tensor, h: Tensor, q: Tensor) -> Tensor:
@@ -54,9 +54,27 @@ def _shares(a: Tensor, h: Tensor, q: Tensor) -> Tensor:
     a = a.double()
     residual = norm(h.triu().double().baddbmm_(q.mT, a, alpha=-1))
     residual = torch.where(residual == 0, 0, residual / norm(a))  # a zero matrix allows no error at all
-    gram = q.mT @ q
-    gram.diagonal(dim1=1, dim2=2).sub_(1)
-    return torch.stack((residual / (RESIDUAL_FACTOR * unit), norm(gram) / (ORTHOGONALITY_FACTOR * unit)), 1)
+    return torch.stack((residual / (RESIDUAL_FACTOR * unit), _defect(q) / (ORTHOGONALITY_FACTOR * unit)), 1)
+
+
+def _defect(q: Tensor) -> Tensor:
+    """‖QᵀQ − I‖₁. The product is symmetric, so each strip of its rows starts at the diagonal."""
+    batch, _, n = q.shape
+    height = max(_LEAST_STRIP[q.device.type], math.ceil(n / _STRIPS))
+    sums = q.new_zeros((batch, n))
+    for start in range(0, n, height):
+        strip = q[:, :, start : start + height].mT @ q[:, :, start:]
+        strip.diagonal(dim1=1, dim2=2).sub_(1)
+        sums[:, start:].add_(_absolute_sums(strip, 1))
+        if start + height < n:
+            sums[:, start : start + height].add_(_absolute_sums(strip[:, :, height:], 2))
+    return sums.amax(dim=1)
+
+
+def _absolute_sums(x: Tensor, dim: int) -> Tensor:
+    # On a GPU the fused reduction saves a pass over memory. On a CPU it is not vectorised.
+    sums: Tensor = torch.linalg.vector_norm(x, 1, dim=dim) if x.is_cuda else x.abs_().sum(dim=dim)
+    return sums
 
 
 def _block_width(n: int, on_gpu: bool) -> int:
