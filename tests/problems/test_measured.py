@@ -9,6 +9,8 @@ import torch
 from harness.errors import HarnessError, UsageError
 from harness.problems import load_problem
 from harness.problems.measured import trees
+from harness.problems.measured.check import ResultCheck
+from harness.problems.measured.limits import Precision
 from harness.problems.measured.modes import Jitter, Watching
 from harness.problems.measured.reference import Reference
 from tests.support.in_process import Judged
@@ -171,6 +173,20 @@ def test_values_on_which_a_gpu_would_assert_never_reach_the_operation():
         reference.call((legal[0], legal[1] * 30))
     with pytest.raises(ValueError, match="only values from 0 to 1"):
         reference.other_results(legal, True, Jitter(1e-3, 0, 0))
+
+
+def test_without_memory_to_measure_coarse_roundings_only_a_plain_error_is_wrong():
+    def coarse(x):
+        if x.dtype == torch.float64:
+            raise torch.OutOfMemoryError
+        return x.half().square().float()
+
+    x = torch.linspace(1, 2, 1000)
+    check = ResultCheck(Reference(coarse), x, Precision())
+    assert check.by_measure("output", coarse(x)) == ""
+    assert "not close" in check.by_measure("output", 1.01 * x.square())
+    with pytest.raises(torch.OutOfMemoryError, match="too little memory to measure"):
+        check.by_measure("output", x.square())
 
 
 def test_given_tolerances_keep_their_meaning(tmp_path):

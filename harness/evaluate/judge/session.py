@@ -24,6 +24,7 @@ SPIN_SECONDS = 0.2
 LARGE_BYTES = 256 << 20  # from this size on, a pass is worth freeing memory for
 WARM_UP_BELOW_SECONDS = 5e-3  # of a call on a GPU. Beside a longer one, a cold host is not noticed.
 _STAGED_BYTES = 1 << 30  # larger inputs are copied tensor by tensor, and not gathered first
+_ROOM_TO_CHECK = 4  # times a pass: a float64 run takes two, and a library's workspace may take as much
 _ABSURD_SECONDS = 1e7  # sums of larger claims could overflow in the judge
 
 
@@ -118,6 +119,8 @@ class Session(WorkerHandle):
         )
         if self._on_gpu and changed is None and claim + hold < WARM_UP_BELOW_SECONDS * len(inputs):
             self._used_input = layout.inputs[0]
+        if poison and layout.size >= LARGE_BYTES:  # it is not timed, so the worker can do without its cache
+            self.make_room(_ROOM_TO_CHECK * layout.size)
         return Result(layout, outputs, collected, changed, reading, building)
 
     def still_holds(self, kept: Result) -> bool:

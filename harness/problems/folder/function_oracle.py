@@ -197,14 +197,15 @@ class FunctionOracle(FolderOracle):
         unchanged = set(map(id, trees.tensors(data)))
         zeros = trees.map_tensors(lambda each: each if id(each) in unchanged else each * 0, tiny)
         try:
-            at_zero = trees.tensors(self.reference.results(zeros))
+            at_zero = [(each.shape, _start(each)) for each in trees.tensors(self.reference.results(zeros))]
         except Raised:
             return False
-        usual = trees.tensors(self.reference.results(data))
+        del zeros  # it may be gigabytes, as each result may
+        usual = map(_start, trees.tensors(self.reference.results(data)))
         return any(
-            _mean_size(_start(ours) - _start(zero).nan_to_num(0, 0, 0)) > _mean_size(_start(theirs)) / 100 > 0
-            for ours, zero, theirs in zip(trees.tensors(results), at_zero, usual, strict=True)
-            if (trees.can_be_nan(ours) or ours.dtype == torch.int8) and ours.shape == zero.shape
+            _mean_size(_start(ours) - zero.nan_to_num(0, 0, 0)) > _mean_size(theirs) / 100 > 0
+            for ours, (shape, zero), theirs in zip(trees.tensors(results), at_zero, usual, strict=True)
+            if (trees.can_be_nan(ours) or ours.dtype == torch.int8) and ours.shape == shape
         )
 
     def _meets_float16(self, data: Tree) -> bool:

@@ -118,6 +118,8 @@ class ResultCheck:
         for doubts in self._doubts(name, got, own, self._like(own, name, self._truth), floor):
             doubts = self._after_other_ties(name, own, doubts, floor)
             if doubts := self._after_nearby_runs(name, own, doubts, floor):
+                if floor and self._reference.has_lacked_memory():
+                    self._require_a_plain_error(name, got, own)
                 return _describe(name, got, own, doubts, floor is not None)
         return ""
 
@@ -170,6 +172,18 @@ class ResultCheck:
                 errors = relative_error(theirs, in_range(exact, theirs, own.dtype), most)
                 total, count = total + float(errors.sum()), count + len(errors)
         return min(most, EPS_PER_ERROR * total / max(count, 1))
+
+    def _require_a_plain_error(self, name: str, got: Tensor, own: Tensor) -> None:
+        """Short of memory, the float64 run is missing, and cuDNN may have left TF32 for a finer method."""
+        coarsest = self._behaviour.coarsest_eps
+        if coarsest <= max(torch.finfo(own.dtype).eps, self._allowed.eps):
+            return
+        floor = Floor.of(own.dtype, self._behaviour.longest_sum, replace(self._allowed, eps=coarsest))
+        if self._is_within_floor(name, got, own, floor):
+            raise torch.OutOfMemoryError(
+                f"{name} differs only as the function's coarser roundings may make it, and there is too "
+                "little memory to measure those. Free memory, make the case smaller, or set PRECISION."
+            )
 
     def _compare_plainly(self, name: str, result: Any) -> str | None:
         """None if it takes arithmetic."""

@@ -50,6 +50,7 @@ class Reference:
         """`function` raises UsageError for whatever goes wrong in it, but for a lack of memory."""
         self._function = function
         self._behaviours: dict[str, Behaviour] = {}
+        self._has_run_out = False
 
     def behaviour(self, data: Tree) -> Behaviour:
         key = repr(trees.map_tensors(lambda tensor: (tensor.shape, tensor.stride(), tensor.dtype), data))
@@ -67,6 +68,10 @@ class Reference:
             for each in self._behaviours.values()
             for output in trees.tensors(each.output)
         )
+
+    def has_lacked_memory(self) -> bool:
+        """In any run so far, even where torch went on with another method, which it then keeps."""
+        return self._has_run_out or bool(torch.cuda.memory_stats().get("num_ooms"))
 
     def spare(self, data: Tree) -> Tree:
         """An input to hand to the problem's code. Large tensors that it only reads are not copied."""
@@ -108,7 +113,8 @@ class Reference:
             ):
                 output = self._function(left)
             return behaviour.results(output, left)
-        except (UsageError, torch.OutOfMemoryError):
+        except (UsageError, torch.OutOfMemoryError) as error:
+            self._has_run_out |= isinstance(error, torch.OutOfMemoryError)
             return None
 
     def _observe(self, data: Tree, seen: Watching | None) -> Behaviour:
