@@ -79,10 +79,11 @@ def _only_compile(triton: Any, launches: list[Callable[[], object]], compiled: d
         )
     )
     run, compile_kernel = triton.JITFunction.run, triton.compiler.compile
+    launched = MagicMock()  # one for all, since making one takes far longer than a launch
 
     def note_launch(function: Any, grid: Any, *arguments: Any, **options: Any) -> Any:
         launches.append(partial(function.run, *arguments, grid=grid, warmup=True, **options))
-        return MagicMock()
+        return launched
 
     def compile_and_note(*arguments: Any, **options: Any) -> Any:
         kernel = compile_kernel(*arguments, **options)
