@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import shutil
@@ -17,6 +18,10 @@ for name in list(os.environ):
 
 # Compiling a reference takes tens of seconds. The tests of that pairing take this away.
 os.environ["TORCH_COMPILE_DISABLE"] = "1"
+
+# Each core has a test process already, so torch's threads would only spin and wait for each other.
+os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(50_000)  # a full collection walks all of torch's objects
 
 
 def has_gpu():

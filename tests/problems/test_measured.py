@@ -36,14 +36,6 @@ def check_implementation(data, output):
 SOFTMAX_ROW = Row("softmax", "x", SOFTMAX, "8x4096")
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def kernel(row, body):
     names = {}
     exec(row.source(body).files["kernel.py"], names)

@@ -5,7 +5,7 @@ import torch
 
 from harness.errors import UsageError
 from harness.problems.standalone.drawing import Like, Mask, draw
-from tests.problems.test_measured import edit, kernel, one_thread  # noqa: F401
+from tests.problems.test_measured import edit, kernel
 from tests.support.in_process import Judged
 from tests.support.problems.wrong_and_right import Row
 from tests.support.recorded import judged, record

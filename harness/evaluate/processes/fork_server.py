@@ -132,9 +132,11 @@ def _fork(order: Message, descriptors: list[int]) -> Child | _Trusted:
 
 def main(requests: str, root: str) -> None:
     # Until there are children, SIGTERM may simply end this process.
+    gc.disable()  # collections would take a tenth of the imports' time, and free nothing
     importlib.import_module("harness.evaluate.judge.main")
     importlib.import_module("harness.evaluate.worker.main")
     gc.freeze()  # so that a fork's collector does not copy every page
+    gc.enable()
     stop, alarm = os.pipe()
 
     def on_terminate(number: int, frame: FrameType | None) -> None:
