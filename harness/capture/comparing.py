@@ -110,6 +110,11 @@ def judge_runs(
         sentences.append(f"The {what} are not finite even without the kernel, so they cannot be compared.")
     else:
         sentences.append("The script has no loss or floating-point output to compare.")
+    if verdict == "faster" and not without[0]["compiles"]:
+        sentences.append(
+            f"{name} does not use torch.compile. On the whole model that may gain more, and may be faster "
+            "without the kernel, so try both."
+        )
     return StepComparison(
         verdict,
         " ".join(sentences),

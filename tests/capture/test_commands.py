@@ -103,6 +103,7 @@ def test_a_promoted_function_runs_once_a_step_in_a_compiled_script(tmp_path, imp
     script = Script(str(tmp_path / "train.py"), [], str(tmp_path), 200)
     result = script.run("time", {"TORCH_COMPILE_DISABLE": "0"}, promoted={file.__file__: "loss_of"}, steps=2)
     assert result["kernel_calls"] == [4] and len(result["losses"]) == 4 and len(result["seconds"]) == 2
+    assert result["compiles"]
 
 
 IN_A_PACKAGE = """\

@@ -7,11 +7,9 @@ import pytest
 from harness.capture.comparing import judge_runs
 
 
-def runs(*seconds, losses=(4.0, 3.0)):
-    return [
-        {"seconds": [each, each, 9 * each], "losses": losses, "has_loss": True, "steps": 5}
-        for each in seconds
-    ]
+def runs(*seconds, losses=(4.0, 3.0), compiles=False):
+    common = {"losses": losses, "has_loss": True, "steps": 5, "compiles": compiles}
+    return [{"seconds": [each, each, 9 * each], **common} for each in seconds]
 
 
 @pytest.mark.parametrize(
@@ -27,6 +25,12 @@ def test_a_step_is_faster_only_if_every_run_is(ours, verdict, words):
     step = judge_runs("train.py", runs(1.0, 1.1, 0.95), runs(*ours), 2.0, 0.1)
     assert step.verdict == verdict and words in step.message and step.losses_agree
     assert "over 5 steps" in step.message
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_gain_over_an_eager_script_is_not_passed_off_as_one_over_a_compiled_model(compiles):
+    step = judge_runs("train.py", runs(2, 2, 2, compiles=compiles), runs(1, 1, 1), 2.0, 0.5)
+    assert ("does not use torch.compile" in step.message) != compiles
 
 
 @pytest.mark.parametrize("losses", [(4.0, 3.1), (4.0, math.nan), (4.0,)])

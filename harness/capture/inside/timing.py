@@ -34,6 +34,7 @@ class Timing:
         self._applied = weakref.WeakSet[nn.Module]()
         self._outermost: set[type] = set()
         self._watches_all = True
+        self._compiles = False
         self._scale: Tensor | float = 1.0
         self._losses: list[Tensor] = []
         self._outputs: list[Tensor] = []
@@ -56,6 +57,7 @@ class Timing:
             "losses": [float(each) for each in self._losses or self._outputs],
             "steps": self._steps.count,
             "has_loss": bool(self._losses),
+            "compiles": self._compiles,
             "kernel_calls": [file.kernel_calls() for file in self._files],
         }
 
@@ -90,7 +92,7 @@ class Timing:
 
         @functools.wraps(original)
         def compile_(model: Any = None, **keywords: Any) -> Any:
-            compiled = original(model, **keywords)
+            compiled, self._compiles = original(model, **keywords), True
             if isinstance(model, nn.Module):
                 self._outermost = {type(compiled)}
                 self._step_back(self._outermost)
