@@ -15,8 +15,9 @@ from harness.archive.index import Index, Segment, unpickle
 from harness.archive.objects import Commit, tree_objects
 from harness.archive.repository import EVENTS_REF, MAIN, Repository
 from harness.core.events import Event
+from harness.core.garbage import collection_paused
 from harness.errors import HarnessError
-from harness.results.history import History, collection_paused
+from harness.results.history import History
 
 EVENTS_PER_SEGMENT = 1000
 EVENTS_PER_COMMIT = 1000

@@ -1,14 +1,13 @@
 """Views over a set of events. The same events give the same views, in whatever order they came."""
 
-import gc
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from harness.core.events import Attempt, BaselinePairing, Comparison, Event, Measurement
+from harness.core.garbage import collection_paused
 from harness.core.records import Ranking, Record
 from harness.errors import UsageError
 from harness.results.leaderboard import Leaderboard, event_order, insert_in_order
@@ -17,18 +16,6 @@ from harness.results.scoring import score_us
 E = TypeVar("E", bound=Event)
 
 _RECORD_KINDS = (Attempt, Measurement, Comparison, BaselinePairing)
-
-
-@contextmanager
-def collection_paused() -> Iterator[None]:
-    """Building many records takes twice as long if the cycle collector keeps looking at them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 class History:

@@ -11,9 +11,9 @@ from harness.archive.entries import FORMAT, SOURCE_ID, StoredEvent, from_data, n
 from harness.archive.transfer import deltas
 from harness.archive.transfer.exporting import NAME
 from harness.core.events import Attempt
+from harness.core.garbage import collection_paused
 from harness.core.sources import MAX_BYTES, Source, check_name
 from harness.errors import HarnessError, UsageError
-from harness.results.history import collection_paused
 
 MAX_FILE_BYTES = 250_000_000
 MAX_UNPACKED_BYTES = 1_000_000_000

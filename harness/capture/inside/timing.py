@@ -92,7 +92,8 @@ class Timing:
 
         @functools.wraps(original)
         def compile_(model: Any = None, **keywords: Any) -> Any:
-            compiled, self._compiles = original(model, **keywords), True
+            self._compiles = True
+            compiled = original(model, **keywords)
             if isinstance(model, nn.Module):
                 self._outermost = {type(compiled)}
                 self._step_back(self._outermost)

@@ -14,6 +14,7 @@ from pathlib import Path
 from types import FrameType
 
 from harness.core.codec import from_json
+from harness.core.garbage import collection_paused
 from harness.errors import HarnessError
 from harness.evaluate.channel import Channel, Message, readable
 from harness.evaluate.processes.work_dirs import remove
@@ -132,11 +133,10 @@ def _fork(order: Message, descriptors: list[int]) -> Child | _Trusted:
 
 def main(requests: str, root: str) -> None:
     # Until there are children, SIGTERM may simply end this process.
-    gc.disable()  # collections would take a tenth of the imports' time, and free nothing
-    importlib.import_module("harness.evaluate.judge.main")
-    importlib.import_module("harness.evaluate.worker.main")
-    gc.freeze()  # so that a fork's collector does not copy every page
-    gc.enable()
+    with collection_paused():
+        importlib.import_module("harness.evaluate.judge.main")
+        importlib.import_module("harness.evaluate.worker.main")
+        gc.freeze()  # so that a fork's collector does not copy every page
     stop, alarm = os.pipe()
 
     def on_terminate(number: int, frame: FrameType | None) -> None:
