@@ -7,8 +7,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from harness.problems import load_problem
-from harness.problems.qr_v2 import oracle, residuals
+from harness.problems.qr_v2 import gallery, oracle, residuals
 from harness.problems.qr_v2.cases import EPS
+from harness.problems.qr_v2.draws import Draws
 
 QR = load_problem("qr_v2")
 check = QR.oracle().check
@@ -22,11 +23,11 @@ def factored(batch=3, n=20, seed=0):
 def defined_shares(a, h, tau):
     """The contract, a reflector at a time."""
     a, h, n = a.double(), h.double(), len(a)
-    q = eye = torch.eye(n, dtype=torch.float64)
+    q = eye = torch.eye(n, dtype=torch.float64, device=a.device)
     for v, scale in zip((h.tril(-1) + eye).T, tau.double(), strict=True):
-        q = q @ (eye - scale * v.outer(v))
+        q = q - (q @ v).outer(scale * v)
     residual, size, defect = (torch.linalg.norm(x, 1).item() for x in (h.triu() - q.T @ a, a, q.T @ q - eye))
-    return [residual / (20 * n * EPS * size), defect / (100 * n * EPS)]
+    return [residual and residual / (20 * n * EPS * size), defect / (100 * n * EPS)]
 
 
 @pytest.mark.parametrize("device_type", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -54,6 +55,18 @@ def test_the_blocked_check_equals_the_definition(n, seed):
         [defined_shares(*each) for each in zip(a, h, tau, strict=True)], dtype=torch.float64
     )
     torch.testing.assert_close(residuals.fast_shares(a, h, tau), expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("device", "n"), [("cpu", 67), *(pytest.param("cuda", n, marks=pytest.mark.gpu) for n in (5, 301))]
+)
+@pytest.mark.parametrize("noise", [0, 1e-4])
+def test_the_blocked_check_equals_the_definition_on_the_gallery(device, n, noise):
+    draws = Draws(0, torch.device(device))
+    a = torch.cat([gallery.matrices(draws, 1, n, name) for name in (*gallery.FAMILIES, *gallery.ALIGNED)])
+    h, tau = (x.to(device) * (1 + noise * draws.normal(*x.shape)) for x in torch.geqrf(a.cpu()))
+    expected = torch.tensor([defined_shares(*each) for each in zip(a, h, tau, strict=True)]).double()
+    torch.testing.assert_close(residuals.fast_shares(a, h, tau).cpu(), expected, rtol=1e-6, atol=1e-6)
 
 
 @pytest.mark.parametrize("n", [8, 70])
