@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -19,7 +20,8 @@ def draw(draws: Draws, params: Mapping[str, Any], calls: int) -> tuple[Tensor, l
         part, parts, rescaled = params["part"], params["parts"], params["rescaled"]
         among = gallery.FAMILIES if kind == "gallery" else gallery.ALIGNED
         names = [name for _ in range(calls) for name in gallery.selection(draws, batch, part, parts, among)]
-        a = _assemble(names, n, device, lambda count, f: gallery.matrices(draws, count, n, f, rescaled))
+        kit = cache(partial(gallery.Kit, draws, n=n))  # so that the families share its constant matrices
+        a = _assemble(names, n, device, lambda count, family: gallery.from_kit(kit(count), family, rescaled))
     elif kind == "mixed":
         names = [name for _ in range(calls) for name in kinds.mixture(draws.host, batch)]
         a = _assemble(names, n, device, lambda count, k: kinds.matrices(draws, count, n, k, params["cond"]))

@@ -267,8 +267,11 @@ ALIGNED: dict[str, Family] = {
 
 def matrices(draws: Draws, count: int, n: int, family: str, rescaled: bool = False) -> Tensor:
     """`rescaled` moves the largest entry of each matrix to somewhere between 1e-30 and 1e30."""
-    kit = Kit(draws, count, n)
-    a = (FAMILIES.get(family) or ALIGNED[family])(kit).float().expand(count, n, n)
+    return from_kit(Kit(draws, count, n), family, rescaled)
+
+
+def from_kit(kit: Kit, family: str, rescaled: bool) -> Tensor:
+    a = (FAMILIES.get(family) or ALIGNED[family])(kit).float().expand(kit.count, kit.n, kit.n)
     if rescaled:
         largest = a.abs().amax(dim=(1, 2), keepdim=True)
         a = a / torch.where(largest > 0, largest, 1) * kit.scales(-30, 30)
