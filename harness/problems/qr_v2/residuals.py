@@ -55,7 +55,7 @@ def _shares(n: int, residual: Tensor, size: Tensor, defect: Tensor) -> Tensor:
 
 
 def _blocked_shares(a: Tensor, h: Tensor, tau: Tensor) -> Tensor:
-    """Q is never formed, which saves a quarter of the work.
+    """Q is never formed, which saves about a quarter of the arithmetic.
 
     A block of reflectors is P = I − V T Vᵀ. With Z = V Tᵀ, Pᵀ = I − Z Vᵀ and PᵀP − I = Z W Zᵀ exactly, where
     W is diagonal and holds ‖v‖² − 2 ÷ tau. So QᵀQ − I is the sum of the blocks' Z W Zᵀ, once the later blocks
@@ -120,5 +120,5 @@ def _absolute_sums(x: Tensor, dim: int) -> Tensor:
 
 
 def _block_width(n: int, on_gpu: bool) -> int:
-    widest = (128 if n <= 1024 else 256) if on_gpu else (16 if n <= 64 else 32)
+    widest = (64 if n <= 256 else 128 if n <= 1024 else 256) if on_gpu else (16 if n <= 64 else 32)
     return math.ceil(n / math.ceil(n / widest))
