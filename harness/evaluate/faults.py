@@ -13,3 +13,8 @@ class CandidateFault(Exception):
 
 class MachineFault(Exception):
     """Of the machine or the harness: the job is `inconclusive`."""
+
+
+def is_out_of_memory(status: Status, message: str) -> bool:
+    """On a GPU, whose memory a worker shares with others."""
+    return status in ("crash", "build_error") and "out of memory" in message

@@ -290,6 +290,15 @@ def test_a_pairing_names_whose_failure_ended_it(cpu):
         assert (pairing.failure.status, pairing.failed_source) == ("wrong", wrong.id)
 
 
+@pytest.mark.parametrize("where", ["", "def custom_kernel(data): "])
+def test_a_lack_of_memory_in_a_pairing_is_held_against_neither_kernel(cpu, where):
+    short = kernel(f"{GEQRF}{where}raise torch.OutOfMemoryError('CUDA out of memory.')")
+    pairing = cpu.compare(burning(0), short, SMALL)
+    assert (pairing.failure.status, pairing.failed_source) == ("inconclusive", "")
+    assert "side by side" in pairing.failure.message
+    assert cpu.evaluate(Job(short, SMALL)).status in ("crash", "build_error")
+
+
 def test_a_worker_is_stopped_while_its_rival_is_timed(cpu):
     watchful = kernel("""
         import os, signal, torch

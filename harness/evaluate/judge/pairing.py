@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from harness.core.records import Pairing, Verdict
-from harness.evaluate.faults import CandidateFault
+from harness.evaluate.faults import CandidateFault, MachineFault, is_out_of_memory
 from harness.evaluate.judge.checked_calls import CheckedCalls
 from harness.evaluate.judge.context import JudgeContext
 from harness.evaluate.judge.timing import CLEARLY_SLOWER, Stopwatch
@@ -44,6 +44,10 @@ def compare(
                 incumbent_us=(*pairing.incumbent_us, theirs),
             )
     except CandidateFault as fault:
+        if is_out_of_memory(fault.status, fault.message):  # its rival may be what holds the memory
+            raise MachineFault(
+                f"The GPU has too little free memory for the two kernels side by side. {fault.message}"
+            ) from None
         stage = "build" if fault.status == "build_error" else "timing"
         return replace(
             pairing, failure=Verdict(fault.status, fault.message, stage), failed_source=fault.source

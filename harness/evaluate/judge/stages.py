@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from harness.core.records import CaseTime, Status, Verdict
 from harness.core.statuses import PASSED
 from harness.errors import UsageError
-from harness.evaluate.faults import CandidateFault, MachineFault
+from harness.evaluate.faults import CandidateFault, MachineFault, is_out_of_memory
 from harness.evaluate.judge import replay
 from harness.evaluate.judge.checked_calls import TEST_HOLD_SECONDS, CheckedCalls
 from harness.evaluate.judge.context import JudgeContext
@@ -32,7 +32,7 @@ def evaluate(context: JudgeContext, job: Job, spec: WorkerSpec) -> Verdict:
             status, message = stages.replay(checked) if job.replay else stages.run(checked)
         except CandidateFault as fault:
             status, message = fault.status, fault.message
-    if status == "crash" and "out of memory" in message and context.device.is_crowded():
+    if is_out_of_memory(status, message) and context.device.is_crowded():
         raise MachineFault("Other processes hold most of the GPU's memory.")
     return Verdict(
         status,
